@@ -1,0 +1,54 @@
+"""The few array operations that every kernel spells the same way."""
+
+import hashlib
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PyTree
+
+# Accelerators otherwise round the operands of a product to TF32 or bfloat16.
+einsum = partial(jnp.einsum, precision="highest")
+
+
+def gather(table: Array, *index: Array) -> Array:
+    """`table[index]` for indices known to be in range, without the cost of checking them."""
+    return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def scatter_add(table: Array, index: Any, values: Array) -> Array:
+    """`table[index] += values` for indices known to be in range; repeats accumulate."""
+    return table.at[index].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def is_concrete(tree: PyTree) -> bool:
+    """Whether every leaf's value is known now, and not being traced."""
+    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+class Fixed:
+    """An integer array that is part of a pytree's structure, and not one of its leaves.
+
+    `jax.grad` refuses integer leaves, and an optimiser must not touch an index.
+    """
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.host = np.array(values, dtype=np.int32, order="C")
+        self.host.flags.writeable = False
+        self._key = (self.host.shape, hashlib.sha256(self.host.reshape(-1).data).digest())
+
+    @property
+    def array(self) -> Array:
+        """The values on the device, hidden from the compiler, which folds constants slowly."""
+        return jax.lax.optimization_barrier(jnp.asarray(self.host))
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Fixed) and self._key == other._key
+
+    def __repr__(self) -> str:
+        return f"Fixed{list(self.host.shape)}"
