@@ -1,0 +1,40 @@
+"""What a model calls its states, actions and observations."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from beliefjax.errors import InputError
+
+MOST_LISTED = 12
+
+
+def listing(labels: Sequence[str]) -> str:
+    """The first few labels, for a message."""
+    more = f", and {len(labels) - MOST_LISTED} more" if len(labels) > MOST_LISTED else ""
+    return ", ".join(labels[:MOST_LISTED]) + more
+
+
+def checked_labels(
+    kind: str, labels: Iterable[object] | None, count: int
+) -> tuple[str, ...] | None:
+    """Distinct names for `count` things, or None where they are only the indices."""
+    if labels is None:
+        return None
+    names = tuple(str(label) for label in labels)
+    if len(names) != count:
+        raise InputError(f"{len(names)} names were given for {count} {kind}")
+    if len(set(names)) != count:
+        raise InputError(f'two {kind} are named "{Counter(names).most_common(1)[0][0]}"')
+    if not all(name and name == name.strip() for name in names):
+        raise InputError(f"a name among the {kind} is empty, or starts or ends with a space")
+    return None if all(name == str(i) for i, name in enumerate(names)) else names
+
+
+@dataclass(frozen=True)
+class Names:
+    """None stands for the indices, so that unnamed models of one shape share a structure."""
+
+    states: tuple[str, ...] | None = None
+    actions: tuple[str, ...] | None = None
+    observations: tuple[str, ...] | None = None

@@ -1,0 +1,186 @@
+"""The model: a kernel, rewards, a start and a discount."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jaxtyping import Array, Float
+
+from beliefjax.compute.arrays import Fixed, einsum, is_concrete
+from beliefjax.errors import InputError
+from beliefjax.model import validation
+from beliefjax.model.banks import Bank, best_bank
+from beliefjax.model.dense import Dense
+from beliefjax.model.kernels import FactoredKernel, JointKernel, Kernel
+from beliefjax.model.names import Names, checked_labels
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Payoff:
+    """R(a, s, s', o), for simulation, where it is more than its expectation.
+
+    `codes` [A, entry] gives the row of `table` for each stored entry of the transition.
+    """
+
+    table: Float[Array, "row observation_or_1"]
+    codes: Fixed = field(metadata={"static": True})
+
+
+class _Parts:
+    """Turns what a constructor was given into checked arrays of one precision."""
+
+    def __init__(self, dtype: np.dtype) -> None:
+        self.dtype = dtype
+        self.sizes: dict[str, int] = {}
+
+    def _shaped(self, name: str, given: Any, axes: str) -> Any:
+        array = validation.as_numbers(name, given)
+        validation.check_shape(name, array.shape, axes, self.sizes)
+        return array
+
+    def numbers(self, name: str, given: Any, axes: str) -> Array:
+        array = self._shaped(name, given, axes)
+        validation.check_finite(name, array)
+        return validation.on_device(name, array, self.dtype)
+
+    def distributions(self, name: str, given: Any, axes: str, summed: int = 1) -> Array:
+        array = self._shaped(name, given, axes)
+        validation.check_distributions(name, array, summed)
+        validation.warn_if_flushed(name, array, self.dtype)
+        return validation.on_device(name, array, self.dtype)
+
+    def bank(self, name: str, given: Any, axes: str) -> Bank:
+        if not (isinstance(given, list | tuple) and any(map(scipy.sparse.issparse, given))):
+            return Dense(self.distributions(name, given, axes))
+        matrices = [scipy.sparse.csr_array(matrix) for matrix in given]
+        for matrix in matrices:
+            validation.check_shape(name, (len(matrices), *matrix.shape), axes, self.sizes)
+            validation.warn_if_flushed(name, matrix.data, self.dtype)
+        validation.check_sparse_distributions(name, matrices)
+        with jax.ensure_compile_time_eval():
+            return best_bank(matrices, self.dtype, multiplied=name == "transition")
+
+    def model(self, kernel: Kernel, reward: Any, start: Any, discount: Any, first: Any) -> "POMDP":
+        checked = self.numbers("discount", discount, "")
+        if is_concrete(discount) and not 0 <= float(discount) <= 1:
+            raise InputError(f"discount is {discount}; it must be from 0 to 1")
+        if scipy.sparse.issparse(first):
+            first = self.bank("initial_emission", [first], "1,S,O")
+        elif first is not None:
+            with jax.ensure_compile_time_eval():
+                first = Dense(self.distributions("initial_emission", first, "S,O")[None])
+        return POMDP(kernel, reward, self.distributions("start", start, "S"), checked, first)
+
+
+def _arrays_in(*given: Any) -> list[Any]:
+    return [part for g in given for part in (g if isinstance(g, list | tuple) else [g])]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, repr=False)
+class POMDP:
+    """A model with hidden state. Build one with `from_factors`, `from_joint` or `load_model`."""
+
+    kernel: Kernel
+    _reward: Float[Array, "action state"] | None
+    start: Float[Array, " state"]
+    discount: Float[Array, ""]
+    initial_emission: Bank | None = None
+    payoff: Payoff | None = None
+    names: Names = field(default=Names(), metadata={"static": True})
+
+    @staticmethod
+    def from_factors(
+        transition: Any,
+        emission: Any,
+        reward: Any,
+        start: Any,
+        discount: Any,
+        initial_emission: Any = None,
+    ) -> "POMDP":
+        """T(s'|s,a) E(o|s',a), with rewards that are not evidence.
+
+        transition [A,S,S'], emission [A,S',O], reward [A,S], start [S], initial_emission [S,O].
+        For a large model, give transition or emission as a list of SciPy sparse matrices.
+        """
+        given = _arrays_in(transition, emission, reward, start, initial_emission)
+        parts = _Parts(validation.common_dtype(*given))
+        kernel = FactoredKernel(
+            parts.bank("transition", transition, "A,S,S"), parts.bank("emission", emission, "A,S,O")
+        )
+        reward = parts.numbers("reward", reward, "A,S")
+        return parts.model(kernel, reward, start, discount, initial_emission)
+
+    @staticmethod
+    def from_joint(
+        kernel: Any, reward_values: Any, start: Any, discount: Any, initial_emission: Any = None
+    ) -> "POMDP":
+        """K(s',o,r|s,a), with rewards that are seen, and so are evidence.
+
+        kernel [A,S,S',O,R], reward_values [R], start [S], initial_emission [S,O].
+        """
+        given = _arrays_in(kernel, reward_values, start, initial_emission)
+        parts = _Parts(validation.common_dtype(*given))
+        probabilities = parts.distributions("kernel", kernel, "A,S,S,O,R", summed=3)
+        values = parts.numbers("reward_values", reward_values, "R")
+        if is_concrete(values) and len(np.unique(values)) < len(values):
+            raise InputError(f"reward_values must be distinct, but are {values}")
+        return parts.model(
+            JointKernel(probabilities, values), None, start, discount, initial_emission
+        )
+
+    def with_names(
+        self,
+        *,
+        states: Iterable[object] | None = None,
+        actions: Iterable[object] | None = None,
+        observations: Iterable[object] | None = None,
+    ) -> "POMDP":
+        """The same model with these labels, which logs, files and results then use."""
+        given = {"actions": actions, "states": states, "observations": observations}
+        names = {
+            kind: checked_labels(kind, labels, count)
+            for (kind, labels), count in zip(given.items(), self.kernel.sizes, strict=True)
+            if labels is not None
+        }
+        return replace(self, names=replace(self.names, **names))
+
+    @property
+    def reward(self) -> Float[Array, "action state"]:
+        """The expected reward of each action in each state."""
+        if isinstance(self.kernel, JointKernel):
+            with jax.ensure_compile_time_eval():
+                return einsum("aijor,r->ai", self.kernel.probabilities, self.kernel.reward_values)
+        assert self._reward is not None
+        return self._reward
+
+    @property
+    def dtype(self) -> jnp.dtype:
+        """The precision of the model's arrays, and of results."""
+        return self.start.dtype
+
+    @property
+    def actions(self) -> tuple[str, ...]:
+        """The actions' names, in order."""
+        return self.names.actions or tuple(map(str, range(self.kernel.sizes[0])))
+
+    @property
+    def states(self) -> tuple[str, ...]:
+        """The states' names, in order."""
+        return self.names.states or tuple(map(str, range(self.kernel.sizes[1])))
+
+    @property
+    def observations(self) -> tuple[str, ...]:
+        """The observations' names, in order."""
+        return self.names.observations or tuple(map(str, range(self.kernel.sizes[2])))
+
+    def __repr__(self) -> str:
+        # Transformations put other things than arrays in the leaves, so only look at structure.
+        form = "joint" if isinstance(self.kernel, JointKernel) else "factored"
+        shapes = [getattr(leaf, "shape", leaf) for leaf in jax.tree.leaves(self.kernel)]
+        return f"POMDP({form} kernel of shapes {shapes}, discount={self.discount})"

@@ -1,0 +1,111 @@
+"""Checks on the arrays that a model is built from. Shapes always; values where they are known."""
+
+import warnings
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+
+from beliefjax.compute.arrays import is_concrete
+from beliefjax.errors import InputError
+
+SUM_TOLERANCE = 1e-3
+"""Wide enough for finite differences on one entry. Rows are used as given, not rescaled."""
+
+
+def as_numbers(name: str, values: Any) -> Any:
+    """A NumPy array where the values are known, and otherwise a traced one."""
+    try:
+        array = np.asarray(values) if is_concrete(values) else jnp.asarray(values)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} is not a rectangular array of numbers") from error
+    if not any(
+        jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool_)
+    ):
+        raise InputError(f"{name} must hold real numbers, not {array.dtype}")
+    return array
+
+
+def common_dtype(*given: Any) -> np.dtype:
+    """The widest float among the arrays, at least float32. Lists and scalars have no say."""
+    types = [
+        v.dtype for v in given if hasattr(v, "dtype") and jnp.issubdtype(v.dtype, jnp.floating)
+    ]
+    widest = jnp.result_type(jnp.float32, *types) if types else float
+    return jax.dtypes.canonicalize_dtype(widest)
+
+
+def chosen_dtype(dtype: Any) -> np.dtype:
+    """float32 or float64 as asked; by default, the widest that JAX is set to allow."""
+    allowed = jax.dtypes.canonicalize_dtype(float if dtype is None else dtype)
+    if allowed not in (np.float32, np.float64):
+        raise InputError(f"dtype must be float32 or float64, not {allowed}")
+    if dtype is not None and allowed != np.dtype(dtype):
+        raise InputError('float64 needs jax.config.update("jax_enable_x64", True)')
+    return allowed
+
+
+def check_shape(name: str, shape: tuple[int, ...], axes: str, sizes: dict[str, int]) -> None:
+    """Hold `shape` to axes such as "A,S,S". `sizes` remembers each axis from its first use."""
+    names = axes.split(",") if axes else []
+    fits = len(shape) == len(names) and 0 not in shape
+    known = ", ".join(f"{axis} = {sizes[axis]}" for axis in dict.fromkeys(names) if axis in sizes)
+    if not (fits and all(sizes.setdefault(a, n) == n for a, n in zip(names, shape, strict=True))):
+        wanted = f"[{axes}]" + (f" with {known}" if known else "") if axes else "one number"
+        raise InputError(f"{name} has shape {tuple(shape)}; it must be {wanted}")
+
+
+def check_finite(name: str, array: Any) -> None:
+    """Refuse NaN and infinity."""
+    if is_concrete(array) and not np.isfinite(array).all():
+        index = np.argwhere(~np.isfinite(array))[0].tolist()
+        raise InputError(f"{name}{index or ''} is {array[tuple(index)]}; it must be finite")
+
+
+def _check_sums(name: str, sums: np.ndarray, prefix: list[int]) -> None:
+    wrong = np.abs(sums - 1) > SUM_TOLERANCE
+    if wrong.any():
+        index = np.argwhere(wrong)[0].tolist()
+        where = f"{name}{prefix + index or ''}"
+        raise InputError(f"{where} sums to {sums[tuple(index)]:.6g}; it must sum to 1")
+
+
+def check_distributions(name: str, array: Any, axes: int = 1) -> None:
+    """The last `axes` axes must hold probabilities that sum to 1."""
+    if not is_concrete(array):
+        return
+    check_finite(name, array)
+    if (array < 0).any():
+        index = np.argwhere(array < 0)[0].tolist()
+        raise InputError(f"{name}{index} is {array[tuple(index)]}; it must not be negative")
+    _check_sums(name, np.asarray(array.sum(tuple(range(-axes, 0)), dtype=np.float64)), [])
+
+
+def check_sparse_distributions(name: str, matrices: list[Any]) -> None:
+    """`check_distributions` for a list of SciPy matrices."""
+    for k, matrix in enumerate(matrices):
+        entries = scipy.sparse.coo_array(matrix)
+        bad = np.flatnonzero(~(np.isfinite(entries.data) & (entries.data >= 0)))
+        if len(bad):
+            index = [k, int(entries.row[bad[0]]), int(entries.col[bad[0]])]
+            raise InputError(f"{name}{index} is {entries.data[bad[0]]}; it must be a probability")
+        _check_sums(name, np.bincount(entries.row, entries.data, entries.shape[0]), [k])
+
+
+def warn_if_flushed(name: str, values: Any, dtype: np.dtype) -> None:
+    """Say so when a possible event becomes impossible in this precision."""
+    if is_concrete(values) and ((values > 0) & (values < np.finfo(dtype).tiny)).any():
+        warnings.warn(
+            f"{name} has probabilities under {np.finfo(dtype).tiny:.1e}, which are 0 in {dtype}",
+            stacklevel=4,
+        )
+
+
+def on_device(name: str, array: Any, dtype: np.dtype) -> jax.Array:
+    """As a JAX array. Known values stay known inside `jit`, so that a planner can prune them."""
+    if is_concrete(array) and np.abs(array).max() > np.finfo(dtype).max:
+        raise InputError(f"{name} has values too large for {dtype}")
+    with jax.ensure_compile_time_eval():
+        return jnp.asarray(array, dtype)
