@@ -1,0 +1,1 @@
+"""The Bayes recursion over batches of histories, and its gradient."""

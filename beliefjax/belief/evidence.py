@@ -1,0 +1,91 @@
+"""The door between histories and a model: check the symbols, then encode them."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int
+
+from beliefjax.compute.arrays import is_concrete
+from beliefjax.compute.wide import Wide
+from beliefjax.errors import InputError
+from beliefjax.model.histories import UNSEEN, Histories, place
+from beliefjax.model.kernels import JointKernel, observation_rows
+from beliefjax.model.names import Names
+from beliefjax.model.operator import Operator
+from beliefjax.model.pomdp import POMDP
+
+
+def _check_range(name: str, symbols: Array | None, count: int, kind: str) -> None:
+    if symbols is None or not is_concrete(symbols):
+        return
+    values = np.asarray(symbols)
+    if values.max(initial=0) >= count:
+        index = np.argwhere(values >= count)[0]
+        raise InputError(
+            f"{place(name, index)} is {values[tuple(index)]}, "
+            f"but the model's {kind} run from 0 to {count - 1}"
+        )
+
+
+def _check_rewards(kernel: JointKernel, logs: Histories) -> None:
+    if logs.rewards is None or not is_concrete((kernel.reward_values, logs.rewards, logs.lengths)):
+        return
+    with jax.ensure_compile_time_eval():
+        unknown = (kernel.reward_index(logs.rewards) > len(kernel.reward_values)) & logs.active
+    if np.asarray(unknown).any():
+        index = np.argwhere(unknown)[0]
+        raise InputError(
+            f"{place('rewards', index)} is {np.asarray(logs.rewards)[tuple(index)]}, "
+            f"which is not among the model's reward values, {kernel.reward_values}"
+        )
+
+
+def admit(model: POMDP, logs: Histories) -> tuple[POMDP, Histories]:
+    """Refuse known symbols that the model lacks, and drop what would only cause recompiling."""
+    if not isinstance(logs, Histories):
+        raise TypeError(f"expected Histories, not {type(logs).__name__}: see Histories.from_arrays")
+    actions, _, observations = model.kernel.sizes
+    _check_range("actions", logs.actions, actions, "actions")
+    _check_range("next_observations", logs.next_observations, observations, "observations")
+    first = logs.initial_observations
+    if model.initial_emission is None and first is not None:
+        if not is_concrete(first) or (np.asarray(first) != UNSEEN).any():
+            raise InputError(
+                "initial_observations were given, but the model has no initial_emission"
+            )
+        logs = replace(logs, initial_observations=None)
+    _check_range("initial_observations", first, observations, "observations")
+    if isinstance(model.kernel, JointKernel):
+        _check_rewards(model.kernel, logs)
+    else:
+        logs = replace(logs, rewards=None)
+    return replace(model, names=Names(), payoff=None), logs
+
+
+class Evidence(NamedTuple):
+    """All that a recursion needs."""
+
+    operator: Operator
+    start: Wide
+    """P(first state, initial observation)."""
+    codes: Int[Array, "batch step"]
+
+
+def initial_joint(model: POMDP, observations: Array | None, batch: int) -> Wide:
+    """rho(s) E0(o | s) for each history."""
+    start = Wide.of(jnp.broadcast_to(model.start, (batch, len(model.start))))
+    if observations is None or model.initial_emission is None:
+        return start
+    rows = observation_rows(observations, model.kernel.sizes[2])
+    weights = model.initial_emission.transposed().with_row_of_ones()
+    return start.times(Wide.of(weights.row(jnp.zeros_like(rows), rows)))
+
+
+def encode(model: POMDP, logs: Histories) -> Evidence:
+    """The operator, start and codes of histories that were admitted."""
+    operator = model.kernel.operator(rewards_seen=logs.rewards is not None)
+    start = initial_joint(model, logs.initial_observations, len(logs.lengths))
+    return Evidence(operator, start, model.kernel.encode(operator, logs))

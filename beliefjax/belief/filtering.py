@@ -1,0 +1,99 @@
+"""The belief after a history and its likelihood, for a whole log or one step at a time."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from beliefjax.belief.evidence import admit, encode
+from beliefjax.belief.recursion import propagate
+from beliefjax.compute.arrays import is_concrete
+from beliefjax.compute.wide import Wide
+from beliefjax.errors import InputError
+from beliefjax.model.histories import Histories
+from beliefjax.model.pomdp import POMDP
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Filtered:
+    """Where each history leaves us. An impossible one has a belief of zeros."""
+
+    belief: Float[Array, "batch state"]
+    log_likelihood: Float[Array, " batch"]
+    impossible_at: Int[Array, " batch"]
+    """The first step of probability zero, or -1. The initial observation counts as step 0."""
+    lengths: Int[Array, " batch"]
+    _joint: Wide = field(repr=False)
+    """P(state, history), from which `update_belief` goes on with no state or digit lost."""
+
+
+def _result(joint: Wide, possible: Array, logs: Histories) -> Filtered:
+    belief, log_likelihood = joint.normalised()
+    failed = possible <= logs.actions.shape[1]
+    impossible_at = jnp.where(failed, jnp.maximum(possible - 1, 0), -1)
+    return Filtered(belief, log_likelihood, impossible_at, logs.lengths, joint)
+
+
+@jax.jit
+def _filter(model: POMDP, logs: Histories) -> Filtered:
+    return _result(*propagate(*encode(model, logs), True), logs)
+
+
+@jax.jit
+def _log_likelihood(model: POMDP, logs: Histories) -> Array:
+    return propagate(*encode(model, logs), False)[0].normalised()[1]
+
+
+@jax.jit
+def _update(model: POMDP, before: Filtered, logs: Histories) -> Filtered:
+    operator, _, codes = encode(model, logs)
+    after = _result(*propagate(operator, before._joint, codes, True), logs)
+    now = jnp.where(after.impossible_at < 0, -1, before.lengths)
+    impossible_at = jnp.where(before.impossible_at < 0, now, before.impossible_at)
+    lengths = before.lengths + 1
+    return Filtered(after.belief, after.log_likelihood, impossible_at, lengths, after._joint)
+
+
+def filter_histories(model: POMDP, logs: Histories) -> Filtered:
+    """b <- b K(., o, r | ., a) / c through each history; the log-likelihood is the sum of log c."""
+    return _filter(*admit(model, logs))
+
+
+def log_likelihood(model: POMDP, logs: Histories) -> Float[Array, " batch"]:
+    """log P(what was seen | the actions) for each history; -inf, with gradient 0, if impossible."""
+    return _log_likelihood(*admit(model, logs))
+
+
+def _column(name: str, values: Any, batch: int) -> Any:
+    array = np.asarray(values) if is_concrete(values) else jnp.asarray(values)
+    if array.shape not in ((), (batch,)):
+        raise InputError(f"{name} has shape {array.shape}; it must be one value, or {batch}")
+    broadcast_to = np.broadcast_to if is_concrete(array) else jnp.broadcast_to
+    return broadcast_to(array, (batch,))[:, None]
+
+
+def initial_belief(model: POMDP, batch: int = 1, observation: Any = None) -> Filtered:
+    """`batch` histories with no step yet, given the initial `observation` if there is one."""
+    empty = np.zeros((batch, 0), np.int32)
+    first = None if observation is None else _column("observation", observation, batch)[:, 0]
+    return filter_histories(model, Histories.from_arrays(empty, empty, initial_observations=first))
+
+
+def update_belief(
+    model: POMDP, filtered: Filtered, action: Any, observation: Any, reward: Any = None
+) -> Filtered:
+    """Extend each history by one step. The arguments are [B], or one value for all."""
+    batch, states = filtered.belief.shape
+    if states != model.kernel.sizes[1]:
+        raise InputError(f"the beliefs have {states} states, the model {model.kernel.sizes[1]}")
+    step = Histories.from_arrays(
+        _column("action", action, batch),
+        _column("observation", observation, batch),
+        None if reward is None else _column("reward", reward, batch),
+    )
+    model, step = admit(model, step)
+    return _update(model, filtered, step)

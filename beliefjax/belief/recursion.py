@@ -1,0 +1,133 @@
+"""The exact recursion and its hand-written gradient: fast where that is safe, careful elsewhere."""
+
+import math
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int
+
+from beliefjax.belief import careful, scaled, strides
+from beliefjax.compute import chunks
+from beliefjax.compute.branching import fold_flagged, put_rows, redo, take_rows
+from beliefjax.compute.wide import Wide, saturate
+from beliefjax.model.operator import Operator
+
+_ENTRIES_A_STEP = 2**19
+_ENTRIES_KEPT = 2**26
+
+
+def rows_at_once(operator: Operator, steps_kept: int = 0) -> int:
+    """How many histories fit in the working memory of one step, and of the steps kept."""
+    by_trace = _ENTRIES_KEPT // ((operator.states + 1) * (steps_kept + 1))
+    return max(min(max(_ENTRIES_A_STEP // operator.states, 32), by_trace), 1)
+
+
+def _loss_is_negligible(operator: Operator, joint: Wide, steps: int) -> Array:
+    """Whether all that could have underflowed is under the likelihood's rounding error."""
+    info = jnp.finfo(joint.mantissa.dtype)
+    products = (steps + 1) * (operator.matrices.stored + operator.states)
+    lost = info.minexp - scaled.headroom(info.dtype) + math.ceil(math.log2(products))
+    return joint.aligned()[1] > lost + info.nmant + 4
+
+
+def _stride(operator: Operator, codes: Array, *, gradient: bool) -> int:
+    return strides.best_stride(operator, *codes.shape, gradient=gradient)
+
+
+def _solve(
+    operator: Operator, start: Wide, codes: Array, every_state: bool, traced: bool
+) -> tuple[tuple[Wide, Array], Array, Array, scaled.Trace | None]:
+    stride = _stride(operator, codes, gradient=traced)
+    table, inexact = strides.tabulate(operator, stride)
+    words = strides.spell(operator, table, codes, stride)
+    fast = scaled.forward(table, start, words, lambda trace, _: trace if traced else None)
+    doubtful, possible = fast.doubtful, fast.possible
+    if not every_state:
+        doubtful &= ~_loss_is_negligible(operator, fast.joint, codes.shape[1])
+    if stride > 1:
+        # A word does not say which of its steps was impossible.
+        failed = (fast.joint.mantissa == 0).all(axis=1)
+        doubtful |= failed & (inexact | every_state)
+        possible = jnp.full_like(possible, codes.shape[1] + 1)
+    slow, limit = partial(careful.forward, operator), careful.rows_at_once(operator)
+    result = redo(slow, (fast.joint, possible), doubtful, limit, start, codes)
+    return result, doubtful, words, fast.kept
+
+
+def _in_chunks(operator: Operator, start: Wide, codes: Array, every_state: bool) -> Any:
+    def solve(batch: tuple[Wide, Array]) -> tuple[Wide, Array]:
+        return _solve(operator, *batch, every_state, traced=False)[0]
+
+    return chunks.map_chunks(solve, (start, codes), rows_at_once(operator))
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(3,))
+def propagate(
+    operator: Operator, start: Wide, codes: Int[Array, "batch step"], every_state: bool
+) -> tuple[Wide, Int[Array, " batch"]]:
+    """start M[0] M[1] ... for each history, and how many of its T + 1 beliefs exist.
+
+    Unless `every_state`, only the sum over states is exact, and the count means nothing.
+    """
+    return _in_chunks(operator, start, codes, every_state)
+
+
+def _propagate_forward(operator: Operator, start: Wide, codes: Array, every_state: bool) -> Any:
+    if len(codes) > rows_at_once(operator, codes.shape[1]):
+        return _in_chunks(operator, start, codes, every_state), (operator, start, codes, None)
+    result, *kept = _solve(operator, start, codes, every_state, traced=True)
+    return result, (operator, start, codes, kept)
+
+
+def _finite_at_zeros(value: Array, gradient: Array) -> Array:
+    # A ruled-out path can explain the data better than any float can say.
+    return jnp.where(value == 0, saturate(jnp.nan_to_num(gradient)), gradient)
+
+
+def _gradient(
+    operator: Operator, start: Wide, codes: Array, cotangent: Array, kept: Any
+) -> tuple[Operator, Array]:
+    doubtful, words, trace = kept
+    tabulate = partial(strides.tabulate, stride=_stride(operator, codes, gradient=True))
+    table, untabulate, _ = jax.vjp(tabulate, operator, has_aux=True)
+    trusted = jnp.where(doubtful[:, None], 0, cotangent)
+    on_table, on_aligned = scaled.backward(table, words, trace, trusted)
+    (on_operator,) = untabulate(jax.tree.map(_finite_at_zeros, table, on_table))
+
+    def align(mantissa: Array) -> Array:
+        return Wide(mantissa, start.exponent).aligned(scaled.headroom(mantissa.dtype))[0]
+
+    def add_careful(total: tuple[Operator, Array], rows: Array) -> tuple[Operator, Array]:
+        more, on_start = careful.backward(operator, *take_rows((start, codes, cotangent), rows))
+        return jax.tree.map(jnp.add, total[0], more), put_rows(total[1], rows, on_start)
+
+    (on_start,) = jax.vjp(align, start.mantissa)[1](on_aligned)
+    limit = min(careful.rows_at_once(operator), rows_at_once(operator, codes.shape[1]))
+    return fold_flagged(add_careful, (on_operator, on_start), doubtful, limit)
+
+
+def _propagate_backward(every_state: bool, residuals: Any, cotangents: Any) -> Any:
+    operator, start, codes, kept = residuals
+    cotangent = cotangents[0].mantissa
+
+    def add_chunk(total: Operator, batch: tuple[Wide, Array, Array]) -> tuple[Operator, Array]:
+        _, *kept = _solve(operator, batch[0], batch[1], every_state, traced=True)
+        more, on_start = _gradient(operator, *batch, kept)
+        return jax.tree.map(jnp.add, total, more), on_start
+
+    if kept is not None:
+        on_operator, on_start = _gradient(operator, start, codes, cotangent, kept)
+    else:
+        pieces = chunks.split((start, codes, cotangent), rows_at_once(operator, codes.shape[1]))
+        on_operator, on_start = jax.lax.scan(
+            add_chunk, jax.tree.map(jnp.zeros_like, operator), pieces
+        )
+        on_start = chunks.join(on_start, len(codes))
+
+    on_operator = jax.tree.map(_finite_at_zeros, operator, on_operator)
+    return on_operator, Wide(_finite_at_zeros(start.mantissa, on_start), None), None  # type: ignore[arg-type]
+
+
+propagate.defvjp(_propagate_forward, _propagate_backward)
