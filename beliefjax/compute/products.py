@@ -119,7 +119,7 @@ def chosen_product(
     rows: Float[Array, "batch size"],
 ) -> Float[Array, "batch size"]:
     """rows[b] @ matrices[choice[b]]."""
-    costs = _product_routes(*matrices.shape[:2], max(len(rows), 1))
+    costs = _product_routes(len(matrices), matrices.shape[1], max(len(rows), 1))
     return min(costs, key=costs.__getitem__)(matrices, choice, rows)
 
 
@@ -171,7 +171,7 @@ def add_chosen_outer(
     right: Float[Array, "batch size"],
 ) -> Float[Array, "count size size"]:
     """Add the outer product of left[b] and right[b] to total[choice[b]]."""
-    costs = _outer_routes(*total.shape[:2], max(len(left), 1))
+    costs = _outer_routes(len(total), total.shape[1], max(len(left), 1))
     return min(costs, key=costs.__getitem__)(total, choice, left, right)
 
 

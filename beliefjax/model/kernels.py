@@ -70,6 +70,12 @@ class FactoredKernel:
         """The number of things that can be seen after an action."""
         return self.sizes[2]
 
+    @property
+    def push_work(self) -> tuple[int, int]:
+        """The dense and the scattered multiply-adds of `push_all`, for one belief."""
+        entries = self.sizes[0] * self.transition.stored
+        return (entries, 0) if isinstance(self.transition, Dense) else (0, entries)
+
     def operator(self, *, rewards_seen: bool) -> Operator:
         """The push and pull of every step."""
         return Operator(self.transition, self.emission.transposed().with_row_of_ones())
@@ -129,6 +135,10 @@ class JointKernel:
     @property
     def outcomes(self) -> int:
         return self.sizes[2] * len(self.reward_values)
+
+    @property
+    def push_work(self) -> tuple[int, int]:
+        return self.probabilities.size, 0
 
     def reward_index(self, rewards: Array) -> Array:
         """The nearest reward value's index; R for NaN; R + 1 if none is within float32 rounding."""

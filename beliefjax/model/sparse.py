@@ -40,7 +40,8 @@ class Sparse:
         values, rows, columns = np.zeros(shape), np.full(shape, height), np.full(shape, width)
         for k, entries in enumerate(matrix.tocoo() for matrix in lists):
             used = slice(entries.nnz)
-            values[k, used], rows[k, used], columns[k, used] = entries.data, *entries.coords
+            values[k, used] = entries.data
+            rows[k, used], columns[k, used] = entries.coords
         return Sparse(
             jax.device_put(values.astype(dtype)), Fixed(rows), Fixed(columns), height, width
         )

@@ -31,10 +31,11 @@ def as_numbers(name: str, values: Any) -> Any:
 def common_dtype(*given: Any) -> np.dtype:
     """The widest float among the arrays, at least float32. Lists and scalars have no say."""
     types = [
-        v.dtype for v in given if hasattr(v, "dtype") and jnp.issubdtype(v.dtype, jnp.floating)
+        jax.dtypes.canonicalize_dtype(v.dtype)
+        for v in given
+        if hasattr(v, "dtype") and jnp.issubdtype(v.dtype, jnp.floating)
     ]
-    widest = jnp.result_type(jnp.float32, *types) if types else float
-    return jax.dtypes.canonicalize_dtype(widest)
+    return jax.dtypes.canonicalize_dtype(jnp.result_type(jnp.float32, *types) if types else float)
 
 
 def chosen_dtype(dtype: Any) -> np.dtype:
@@ -72,15 +73,20 @@ def _check_sums(name: str, sums: np.ndarray, prefix: list[int]) -> None:
         raise InputError(f"{where} sums to {sums[tuple(index)]:.6g}; it must sum to 1")
 
 
-def check_distributions(name: str, array: Any, axes: int = 1) -> None:
+def check_distributions(name: str, array: Any, axes: int = 1, *, may_be_zero: bool = False) -> None:
     """The last `axes` axes must hold probabilities that sum to 1."""
-    if not is_concrete(array):
+    if not is_concrete(array) or array.size == 0:
         return
-    check_finite(name, array)
-    if (array < 0).any():
+    rows = array.reshape(*array.shape[: array.ndim - axes], -1)
+    with np.errstate(all="ignore"):
+        # Several times as fast as `sum` on short rows.
+        sums = np.einsum("...i->...", rows, dtype=np.result_type(rows, np.float32))
+    if not np.isfinite(sums).all():
+        check_finite(name, array)
+    if array.min() < 0:
         index = np.argwhere(array < 0)[0].tolist()
         raise InputError(f"{name}{index} is {array[tuple(index)]}; it must not be negative")
-    _check_sums(name, np.asarray(array.sum(tuple(range(-axes, 0)), dtype=np.float64)), [])
+    _check_sums(name, np.where(may_be_zero & (sums == 0), 1, sums), [])
 
 
 def check_sparse_distributions(name: str, matrices: list[Any]) -> None:

@@ -1,0 +1,25 @@
+import os
+from pathlib import Path
+
+import jax
+import pytest
+from hypothesis import settings
+
+jax.config.update("jax_enable_x64", True)
+settings.register_profile("quick", max_examples=15, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def single():
+    """JAX as it is by default, with no float64 at all."""
+    with jax.enable_x64(False):
+        yield
+
+
+@pytest.fixture(scope="session")
+def public_models():
+    folder = os.environ.get("BELIEFJAX_DATA")
+    if not folder:
+        pytest.skip("BELIEFJAX_DATA does not name the folder of public data")
+    return Path(folder) / "pomdp"
