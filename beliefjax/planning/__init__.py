@@ -1,0 +1,1 @@
+"""Backward induction over beliefs, policies, and their simulation."""

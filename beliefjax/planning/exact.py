@@ -1,0 +1,110 @@
+"""U_h(b) = max_a sum_z c(b, a, z) [r + discount * U_{h-1}(B(b, a, z))], exactly, for a batch."""
+
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from beliefjax.compute.arrays import einsum, is_concrete
+from beliefjax.errors import InputError
+from beliefjax.model import validation
+from beliefjax.model.pomdp import POMDP
+from beliefjax.planning import costs, tree
+from beliefjax.planning.search import Planner
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Planned:
+    """The best that can be done from each belief. A belief of zeros gets zeros."""
+
+    q_values: Float[Array, "*batch action"]
+    """The value of taking each action now, and the best ones afterward."""
+    value: Float[Array, " *batch"]
+    action: Int[Array, " *batch"]
+    """The first of the best actions; values that differ by rounding alone are a tie."""
+
+
+@jax.jit
+def _decide(q_values: Array, beliefs: Array, reward: Array) -> Planned:
+    best = q_values.max(axis=-1, keepdims=True)
+    stakes = jnp.where(q_values == best, einsum("...s,as->...a", beliefs, jnp.abs(reward)), 0)
+    rounding = 8 * jnp.finfo(q_values.dtype).eps * (jnp.abs(best) + stakes.max(-1, keepdims=True))
+    action = jnp.argmax(q_values >= best - rounding, axis=-1).astype(jnp.int32)
+    return Planned(q_values, jnp.take_along_axis(q_values, action[..., None], -1)[..., 0], action)
+
+
+def _checked_beliefs(model: POMDP, beliefs: Any) -> Any:
+    dtype, states = validation.common_dtype(model.start, beliefs), model.kernel.sizes[1]
+    array = validation.as_numbers("beliefs", beliefs)
+    if array.shape[-1:] != (states,):
+        raise InputError(f"beliefs has shape {array.shape}; it must be [..., {states}]")
+    validation.check_distributions("beliefs", array, may_be_zero=True)
+    return (
+        beliefs
+        if isinstance(beliefs, jax.Array) and beliefs.dtype == dtype
+        else array.astype(dtype)
+    )
+
+
+class ExactPlanner:
+    """`plan` for a job that comes in several batches, with the set-up done once."""
+
+    def __init__(self, model: POMDP, horizon: int, max_cost: float = costs.DEFAULT_LIMIT) -> None:
+        try:
+            horizon = operator.index(horizon)
+        except TypeError as error:
+            hint = "" if is_concrete(horizon) else "; under jit, make it a static argument"
+            raise InputError(f"horizon must be a whole number, not {horizon!r}{hint}") from error
+        if horizon < 0:
+            raise InputError(f"horizon is {horizon}; it must not be negative")
+        if not max_cost > 0:
+            raise InputError(f"max_cost is {max_cost}; it must be positive")
+        self._model, self._horizon, self._max_cost = model, horizon, max_cost
+        self._known = None
+        if is_concrete((model.kernel, model.reward, model.discount)):
+            self._known = Planner(model, horizon if float(model.discount) else 1, max_cost)
+
+    def _q_values(self, beliefs: Any, total: int) -> Any:
+        kernel, reward, discount = self._model.kernel, self._model.reward, self._model.discount
+        actions, horizon = len(reward), self._horizon
+        if horizon == 0 or len(beliefs) == 0:
+            return jnp.zeros((len(beliefs), actions), beliefs.dtype)
+        if actions == 1:
+            step = tree.cost(kernel, kernel.outcomes, 1, 1) - 0.99 * costs.DEVICE_CALL
+            costs.require(step * min(horizon, 10**250), self._max_cost, horizon, total)
+            return einsum(
+                "bs,as->ba", beliefs, tree.chain_values(kernel, reward, discount, horizon)
+            )
+        if self._known is not None:
+            return self._known.q_values(beliefs, total)
+        depth, vectors = (
+            max(horizon - 2, 0),
+            actions * (1 + (horizon > 1) * actions * kernel.outcomes),
+        )
+        costs.require(tree.cost(kernel, total, depth, vectors), self._max_cost, horizon, total)
+        leaves = tree.Leaves.unpruned(kernel, reward, discount, horizon - depth)
+        return tree.q_values(kernel, reward, discount, leaves, beliefs, depth)
+
+    def __call__(self, beliefs: Any, total: int | None = None) -> Planned:
+        """Plan for one batch. `total` counts the beliefs of the whole job."""
+        beliefs = _checked_beliefs(self._model, beliefs)
+        rows = beliefs if beliefs.ndim == 2 else beliefs.reshape(-1, beliefs.shape[-1])
+        q_values = self._q_values(rows, max(total or 0, len(rows)))
+        if beliefs.ndim != 2:
+            q_values = q_values.reshape(*beliefs.shape[:-1], q_values.shape[-1])
+        return _decide(q_values, beliefs, self._model.reward)
+
+
+def plan(
+    model: POMDP, beliefs: Any, horizon: int, *, max_cost: float = costs.DEFAULT_LIMIT
+) -> Planned:
+    """The exact values and best action for beliefs [..., S], with `horizon` decisions left.
+
+    It is much faster where the model's values are known, and not being traced: close over the
+    model under `jit`. A job of more than `max_cost` operations raises `TooCostlyError`.
+    """
+    return ExactPlanner(model, horizon, max_cost)(beliefs)
