@@ -83,7 +83,8 @@ def compare(shape: tuple[int, ...], functions: list[Any], tolerance: float) -> f
     ratio = theirs.seconds / mine.seconds
     print(
         f"{shape!s:28} {mine.seconds * 1e3:8.1f} {theirs.seconds * 1e3:10.1f} {ratio:6.1f}x "
-        f"{mine.compile_seconds:8.1f} / {theirs.compile_seconds:.1f} {errors[0]:9.0e} / {errors[1]:.0e}"
+        f"{mine.compile_seconds:8.1f} / {theirs.compile_seconds:.1f} "
+        f"{errors[0]:9.0e} / {errors[1]:.0e}"
     )
     return ratio
 
@@ -92,7 +93,8 @@ def main() -> None:
     shapes = [tuple(map(int, text.split(","))) for text in sys.argv[1:]] or SHAPES
     print(machine())
     print(
-        f"{'S, A, O, histories, steps':28}  ours ms dynamax ms   ratio      compile s             error"
+        f"{'S, A, O, histories, steps':28}  ours ms dynamax ms   ratio {'compile s':>14} "
+        f"{'error':>17}"
     )
     ratios = [compare(shape[:5], [ours, peer], 1e-5) for shape in shapes]
     met = verdict("likelihood", ratios, 6, 2.5)

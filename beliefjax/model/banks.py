@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from jaxtyping import Array
 
 from beliefjax.compute.arrays import gather
@@ -30,6 +31,20 @@ def best_bank(matrices: Sequence[Any], dtype: Any, *, multiplied: bool) -> Bank:
     if size <= 4 * stored or (faster and size <= _MOST_DENSE_ENTRIES):
         return Dense(jax.device_put(np.stack([m.toarray() for m in matrices]).astype(dtype)))
     return Sparse.of(matrices, dtype)
+
+
+def stacked(bank: Bank) -> Any:
+    """The matrices one above another, as a SciPy CSR array of their non-zeros in float64."""
+    matrix = scipy.sparse.vstack([scipy.sparse.csr_array(m) for m in bank.on_host()], "csr")
+    matrix.eliminate_zeros()
+    matrix.sort_indices()
+    return matrix
+
+
+def unstacked(matrix: Any, count: int) -> list[Any]:
+    """Undo `stacked`, as far as a list of SciPy matrices."""
+    height = matrix.shape[0] // count
+    return [matrix[k * height : (k + 1) * height] for k in range(count)]
 
 
 class Sampler(NamedTuple):

@@ -140,7 +140,7 @@ class JointKernel:
     def push_work(self) -> tuple[int, int]:
         return self.probabilities.size, 0
 
-    def reward_index(self, rewards: Array) -> Array:
+    def reward_index(self, rewards: Any) -> Array:
         """The nearest reward value's index; R for NaN; R + 1 if none is within float32 rounding."""
         count = len(self.reward_values)
         distance = jnp.abs(rewards[..., None] - self.reward_values)

@@ -67,8 +67,7 @@ class _Parts:
 
     def model(self, kernel: Kernel, reward: Any, start: Any, discount: Any, first: Any) -> "POMDP":
         checked = self.numbers("discount", discount, "")
-        if is_concrete(discount) and not 0 <= float(discount) <= 1:
-            raise InputError(f"discount is {discount}; it must be from 0 to 1")
+        validation.check_discount(discount)
         if scipy.sparse.issparse(first):
             first = self.bank("initial_emission", [first], "1,S,O")
         elif first is not None:

@@ -1,5 +1,6 @@
 """Checks on the arrays that a model is built from. Shapes always; values where they are known."""
 
+import operator
 import warnings
 from typing import Any
 
@@ -26,6 +27,18 @@ def as_numbers(name: str, values: Any) -> Any:
     ):
         raise InputError(f"{name} must hold real numbers, not {array.dtype}")
     return array
+
+
+def whole_number(name: str, value: Any, least: int = 0) -> int:
+    """A count, which must be known before any tracing."""
+    try:
+        number = operator.index(value)
+    except TypeError as error:
+        hint = "" if is_concrete(value) else "; under jit, make it a static argument"
+        raise InputError(f"{name} must be a whole number, not {value!r}{hint}") from error
+    if number < least:
+        raise InputError(f"{name} is {number}; it must be at least {least}")
+    return number
 
 
 def common_dtype(*given: Any) -> np.dtype:
@@ -63,6 +76,12 @@ def check_finite(name: str, array: Any) -> None:
     if is_concrete(array) and not np.isfinite(array).all():
         index = np.argwhere(~np.isfinite(array))[0].tolist()
         raise InputError(f"{name}{index or ''} is {array[tuple(index)]}; it must be finite")
+
+
+def check_discount(discount: Any) -> None:
+    """Refuse a known discount outside [0, 1]."""
+    if is_concrete(discount) and not 0 <= float(discount) <= 1:
+        raise InputError(f"discount is {discount}; it must be from 0 to 1")
 
 
 def _check_sums(name: str, sums: np.ndarray, prefix: list[int]) -> None:

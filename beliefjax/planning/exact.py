@@ -1,6 +1,5 @@
 """U_h(b) = max_a sum_z c(b, a, z) [r + discount * U_{h-1}(B(b, a, z))], exactly, for a batch."""
 
-import operator
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,22 +53,16 @@ class ExactPlanner:
     """`plan` for a job that comes in several batches, with the set-up done once."""
 
     def __init__(self, model: POMDP, horizon: int, max_cost: float = costs.DEFAULT_LIMIT) -> None:
-        try:
-            horizon = operator.index(horizon)
-        except TypeError as error:
-            hint = "" if is_concrete(horizon) else "; under jit, make it a static argument"
-            raise InputError(f"horizon must be a whole number, not {horizon!r}{hint}") from error
-        if horizon < 0:
-            raise InputError(f"horizon is {horizon}; it must not be negative")
+        horizon = validation.whole_number("horizon", horizon)
         if not max_cost > 0:
             raise InputError(f"max_cost is {max_cost}; it must be positive")
-        self._model, self._horizon, self._max_cost = model, horizon, max_cost
+        self.model, self._horizon, self._max_cost = model, horizon, max_cost
         self._known = None
         if is_concrete((model.kernel, model.reward, model.discount)):
             self._known = Planner(model, horizon if float(model.discount) else 1, max_cost)
 
     def _q_values(self, beliefs: Any, total: int) -> Any:
-        kernel, reward, discount = self._model.kernel, self._model.reward, self._model.discount
+        kernel, reward, discount = self.model.kernel, self.model.reward, self.model.discount
         actions, horizon = len(reward), self._horizon
         if horizon == 0 or len(beliefs) == 0:
             return jnp.zeros((len(beliefs), actions), beliefs.dtype)
@@ -91,12 +84,12 @@ class ExactPlanner:
 
     def __call__(self, beliefs: Any, total: int | None = None) -> Planned:
         """Plan for one batch. `total` counts the beliefs of the whole job."""
-        beliefs = _checked_beliefs(self._model, beliefs)
+        beliefs = _checked_beliefs(self.model, beliefs)
         rows = beliefs if beliefs.ndim == 2 else beliefs.reshape(-1, beliefs.shape[-1])
         q_values = self._q_values(rows, max(total or 0, len(rows)))
         if beliefs.ndim != 2:
             q_values = q_values.reshape(*beliefs.shape[:-1], q_values.shape[-1])
-        return _decide(q_values, beliefs, self._model.reward)
+        return _decide(q_values, beliefs, self.model.reward)
 
 
 def plan(

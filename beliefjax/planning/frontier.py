@@ -19,7 +19,7 @@ _SAMPLED = 24
 
 
 def merged(beliefs: Beliefs) -> tuple[Beliefs, np.ndarray]:
-    """The distinct rows, and each row's index among them. Equal means entry by entry, to rounding."""
+    """The rows that differ in some entry by more than rounding, and each row's index among them."""
     rows = np.arange(beliefs.shape[0])
     layout = (beliefs.indices, beliefs.indptr)
     logs = scipy.sparse.csr_array((np.log(beliefs.data) - 1, *layout), beliefs.shape)

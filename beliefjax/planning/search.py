@@ -33,7 +33,8 @@ class _End:
     """Paused work, a step at a time, and an account of it."""
 
     def __init__(self, steps: Iterator[costs.Metered[None]]) -> None:
-        self._steps, self._step = steps, iter(())
+        self._steps = steps
+        self._step: Iterator[float] = iter(())
         self.spent, self.price = 0.0, 0.0
         self._totals = [0.0]
 
@@ -178,7 +179,7 @@ class _Search:
             # Under a transformation there may be many more beliefs than can be seen here.
             hoped = cost if is_concrete(self.beliefs) else cost + _WORTH_A_SURVEY
             budget = _SHARE * hoped if cost <= planner.max_cost else _PROBE
-            bids = []
+            bids: list[tuple[float, int, _End]] = []
             for end, repeats in ((planner.backward, 1.0), (self.forward, self.repeats)):
                 bid = (end.spent + end.price) * repeats
                 steady = bid + end.projected(gap) * repeats if bid > budget else bid

@@ -51,7 +51,7 @@ class Leaves:
             blocks.append((size, len(members)))
         owned = np.arange(len(stage.linear))[:, None] == np.array(owners, int)
         arrays = jax.device_put((np.concatenate(vectors).astype(dtype), owned.astype(dtype)))
-        return Leaves(*arrays, tuple(blocks))
+        return Leaves(arrays[0], arrays[1], tuple(blocks))
 
     @staticmethod
     def unpruned(kernel: Kernel, reward: Array, discount: Array, horizon: int) -> "Leaves":

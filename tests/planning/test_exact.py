@@ -196,7 +196,7 @@ def test_a_costly_horizon_is_refused_with_its_cost(plan, horizon):
         ([0.5, 0.5], 2, r"must be \[..., 3\]"),
         ([[1, 0, 0], [0.5, 0.6, 0]], 2, r"beliefs\[1\] sums to 1.1"),
         ([np.nan, 1, 0], 2, "must be finite"),
-        ([1, 0, 0], -1, "must not be negative"),
+        ([1, 0, 0], -1, "must be at least 0"),
         ([1, 0, 0], 2.5, "whole number"),
     ],
 )

@@ -1,0 +1,3 @@
+from beliefjax.app.cli import main
+
+main()

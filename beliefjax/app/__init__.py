@@ -1,0 +1,1 @@
+"""The commands: flags, configs, the terminal, the clock and result files."""

@@ -1,0 +1,59 @@
+"""`plan`: each episode's best action and exact value."""
+
+from collections.abc import Iterable
+
+import jax
+import numpy as np
+import pyarrow as pa
+
+from beliefjax.app.episodes import Block, Results, filtered_blocks
+from beliefjax.app.inputs import log_for, model_of
+from beliefjax.app.tasks import Plan
+from beliefjax.app.terminal import Report, Terminal
+from beliefjax.formats.tables.writing import labelled, vectors
+from beliefjax.model.names import listing
+from beliefjax.model.pomdp import POMDP
+from beliefjax.planning.costs import DEFAULT_LIMIT
+from beliefjax.planning.exact import ExactPlanner
+
+
+def _start(model: POMDP, terminal: Terminal) -> Block:
+    if model.initial_emission is not None:
+        terminal.say("note: this plans from the start belief, without the initial observation")
+    return Block(np.zeros(1, int), np.asarray(model.start)[None], np.zeros(1), np.full(1, -1))
+
+
+def run(task: Plan, terminal: Terminal) -> Report:
+    """Filter the log, if there is one, and plan from each belief."""
+    model = model_of(task, terminal)
+    planner = ExactPlanner(model, task.horizon, task.max_cost or DEFAULT_LIMIT)
+    chosen, total = np.zeros(len(model.actions), int), 0.0
+    with Results(model, task.out, task.json, terminal) as results:
+        blocks: Iterable[Block]
+        if task.log is None:
+            blocks, count = [_start(model, terminal)], 1
+        else:
+            model, log = log_for(model, task.log, task.columns, terminal)
+            blocks, count = filtered_blocks(model, log, terminal), len(log)
+        for block in blocks:
+            with terminal.timing("planning"):
+                planned = jax.device_get(planner(block.belief, count))
+            rows, none = len(block.episodes), block.impossible
+            value, action = planned.value[:rows], np.where(none, -1, planned.action[:rows])
+            more = {
+                "q_values": vectors(planned.q_values[:rows], none),
+                "value": pa.array(value, mask=none),
+                "action": labelled(action, model.actions),
+            }
+            results.add(block, more)
+            chosen += np.bincount(action[~none], minlength=len(chosen))
+            total += float(value.sum(dtype=np.float64))
+    names = model.actions
+    if count == 1 and chosen.any():
+        pairs = zip(names, planned.q_values[0], strict=True)
+        lines = [f"value of each action: {listing([f'{name}: {q:.8g}' for name, q in pairs])}"]
+    else:
+        order = [i for i in np.argsort(-chosen, kind="stable") if chosen[i]]
+        lines = [f"mean value: {total / chosen.sum():.8g}"] if order else []
+        lines += [f"best actions: {listing([f'{names[i]}: {chosen[i]:,}' for i in order])}"]
+    return results.report({"horizon": task.horizon}, ["action", "value"], lines)

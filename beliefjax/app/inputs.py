@@ -1,0 +1,38 @@
+"""A task's model and log, read with progress shown."""
+
+from dataclasses import replace
+from functools import partial
+
+from beliefjax.app.arguments import column_map
+from beliefjax.app.tasks import ModelTask
+from beliefjax.app.terminal import Terminal
+from beliefjax.errors import NoDiscountError
+from beliefjax.formats.logs import read_with_progress
+from beliefjax.loading import load_model
+from beliefjax.model.kernels import FactoredKernel
+from beliefjax.model.log import Log
+from beliefjax.model.pomdp import POMDP
+
+
+def model_of(task: ModelTask, terminal: Terminal, *, needs_discount: bool = True) -> POMDP:
+    """The task's model."""
+    load = partial(load_model, task.model, dtype=task.dtype, rewards_seen=task.rewards_seen)
+    with terminal.timing("loading"):
+        try:
+            return load(discount=task.discount)
+        except NoDiscountError:
+            if needs_discount:
+                raise
+            return load(discount=1)
+
+
+def log_for(model: POMDP, path: str, columns: str | None, terminal: Terminal) -> tuple[POMDP, Log]:
+    """The log, and the model as it applies to it."""
+    with terminal.timing("reading"):
+        log = read_with_progress(
+            path, model, column_map(columns), partial(terminal.progress, "rows")
+        )
+    if log._passive and model.initial_emission is None and isinstance(model.kernel, FactoredKernel):
+        # In a passive sequence, the first observation is emitted before any move.
+        model = replace(model, initial_emission=model.kernel.emission)
+    return model, log

@@ -1,0 +1,1 @@
+"""Built-in models, generated from their published definitions."""

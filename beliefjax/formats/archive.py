@@ -1,0 +1,48 @@
+"""The container of our own formats: `.npz` without pickle, with a versioned JSON header."""
+
+import json
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+import numpy as np
+
+from beliefjax.errors import InputError, located
+from beliefjax.formats.files import Location, replacing
+
+SIGNATURE = b"PK\x03\x04"
+MOST_BYTES = 2**33
+
+
+def write(path: Location, kind: str, version: int, header: dict, arrays: dict[str, Any]) -> None:
+    """Store arrays under a header that names their format."""
+    text = json.dumps({"format": f"beliefjax-{kind}", "version": version, **header})
+    with replacing(path) as file:
+        np.savez_compressed(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
+
+
+@contextmanager
+def opened(file: IO[bytes], path: Location, kind: str, latest: int) -> Iterator[tuple[dict, Any]]:
+    """The header and arrays. Whatever goes wrong in using them is blamed on the file."""
+    with located(path):
+        try:
+            with np.load(file, allow_pickle=False) as arrays:
+                if "header" not in arrays:
+                    raise InputError(f"this archive is not a beliefjax {kind}")
+                if sum(member.file_size for member in arrays.zip.infolist()) > MOST_BYTES:
+                    raise InputError(f"it unpacks to over {MOST_BYTES >> 30} GiB, the limit")
+                header = json.loads(arrays["header"].tobytes())
+                if header["format"] != f"beliefjax-{kind}":
+                    raise InputError(f"this is a {header['format']}, not a beliefjax-{kind}")
+                if not 1 <= header["version"] <= latest:
+                    raise InputError(
+                        f"its format is version {header['version']}, and this beliefjax reads up "
+                        f"to version {latest}; upgrade beliefjax"
+                    )
+                yield header, arrays
+        except InputError:
+            raise
+        except (zipfile.BadZipFile, zlib.error, LookupError, TypeError, ValueError) as error:
+            raise InputError(f"the file is cut short or damaged ({error})") from None

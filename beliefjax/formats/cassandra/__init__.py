@@ -1,0 +1,1 @@
+"""Cassandra's `.POMDP` text format."""

@@ -1,0 +1,40 @@
+"""Model files of every format: told apart by content when read, and by name when written."""
+
+from typing import Any
+
+from beliefjax.errors import InputError, located
+from beliefjax.formats import archive, files, native
+from beliefjax.formats.cassandra import reader, writer
+from beliefjax.formats.files import Location
+from beliefjax.model.pomdp import POMDP
+
+MOST_CHARACTERS = 2**29
+_CASSANDRA = (".pomdp", ".mdp")
+_TABLES = (".csv", ".tsv", ".parquet")
+_FOREIGN = (*_TABLES, ".pomdpx", ".xml", ".json", ".txt", ".toml", ".alpha", ".pg", ".policy")
+
+
+def read_model(path: Location, dtype: Any, discount: float | None) -> POMDP:
+    """The model in a file. `discount` serves a file that may have none."""
+    with files.reading(path) as file:
+        if files.signature(file) == archive.SIGNATURE:
+            return native.read(file, path, dtype)
+        if files.extension(path) in _TABLES:
+            raise InputError(f"{path}: this is a table, and a model is needed here")
+        text = files.as_text(file, path).read(MOST_CHARACTERS + 1)
+    if len(text) > MOST_CHARACTERS:
+        raise InputError(f"{path}: it has over {MOST_CHARACTERS:,} characters, which is the limit")
+    return reader.parse(text, str(path), dtype, discount)
+
+
+def save_model(path: Location, model: POMDP) -> None:
+    """Write Cassandra's format for a name in `.POMDP`, and otherwise our own (`.npz`)."""
+    if not isinstance(model, POMDP):
+        raise TypeError("save_model takes the path, and then the model")
+    extension = files.extension(path)
+    if extension in _FOREIGN:
+        raise InputError(f"{path}: a model is written as .POMDP or .npz, not as {extension}")
+    if extension not in _CASSANDRA:
+        return native.write(path, model)
+    with files.replacing(path) as file, located(path):
+        file.writelines(line.encode() for line in writer.lines(model))

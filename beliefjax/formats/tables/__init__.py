@@ -1,0 +1,1 @@
+"""Tables with named columns: CSV, TSV, Parquet and data frames."""

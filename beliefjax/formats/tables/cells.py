@@ -1,0 +1,127 @@
+"""What cells mean, as people and programs write them: numbers, labels and nothing."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beliefjax.model.histories import UNSEEN
+from beliefjax.model.names import listing
+
+Fail = Callable[[Any, str], NoReturn]
+"""Refuses the cell at an index, for a cause that follows the column's name."""
+
+FORMULA_START = r"[=+\-@\t\r]"
+NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
+_MISSING = ("", "na", "n/a", "nan", "null", "#n/a", "<na>")
+_WHOLE = re.compile(r"([+-]?[0-9]{1,18})([.,]0*)?")
+
+
+def _undictionary(column: pa.Array) -> pa.Array:
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
+def is_text(column: pa.Array) -> bool:
+    """Whether the cells are strings."""
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def text(column: pa.Array) -> pa.Array:
+    """Strings without the spaces around them, or the apostrophe that guards against a formula."""
+    trimmed = pc.utf8_trim_whitespace(_undictionary(column).cast(pa.string()))
+    if pc.any(pc.starts_with(trimmed, "'")).as_py():
+        return pc.replace_substring_regex(trimmed, f"^'('*{FORMULA_START})", r"\1")
+    return trimmed
+
+
+def _first(mask: pa.Array) -> int:
+    return pc.index(mask, True).as_py()
+
+
+def _parsed(cells: pa.Array, fail: Fail) -> pa.Array:
+    cells = pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(_MISSING)), None, cells)
+    pointed = pc.replace_substring(pc.replace_substring(cells, "−", "-"), ",", ".")
+    wrong = _first(pc.invert(pc.match_substring_regex(pointed, f"^{NUMBER}$")))
+    if wrong >= 0:
+        fail(wrong, f'"{cells[wrong]}" is not a number')
+    commas = pc.match_substring(cells, ",")
+    doubtful = pc.match_substring_regex(cells, r"^[+−-]?[1-9]\d{0,2},\d{3}$")
+    settled = pc.any(pc.and_not(commas, doubtful)).as_py()
+    if (row := _first(doubtful)) >= 0 and not settled:
+        fail(row, f'"{cells[row]}" may have a decimal comma or a thousands mark; write it plainly')
+    if settled and (row := _first(pc.match_substring(cells, "."))) >= 0:
+        fail(row, f'"{cells[row]}" has a point, where other cells have a decimal comma')
+    return pointed.cast(pa.float64())
+
+
+def numbers(column: pa.Array, fail: Fail) -> np.ndarray:
+    """Finite numbers in float64, and NaN for an empty cell."""
+    cells = text(column) if is_text(column) else _undictionary(column)
+    try:
+        cells = cells.cast(pa.float64(), safe=False)
+    except pa.ArrowException:
+        cells = _parsed(text(column), fail)
+    values = cells.to_numpy(zero_copy_only=False)
+    if np.isinf(values).any():
+        fail(np.argmax(np.isinf(values)), "is infinite")
+    return values
+
+
+def whole(label: str) -> int | None:
+    """The integer that a label spells, as in 7, 07 or 7.0."""
+    match = _WHOLE.fullmatch(label)
+    return int(match[1]) if match else None
+
+
+def distinct(column: pa.Array) -> tuple[list[str], np.ndarray]:
+    """The labels that occur, and each cell's index among them. An empty cell's label is ""."""
+    encoded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
+    labels = [label or "" for label in text(encoded.dictionary).to_pylist()]
+    indices = encoded.indices
+    if indices.null_count:
+        indices = indices.cast(pa.int32()).fill_null(len(labels))
+    return [*labels, ""], indices.to_numpy()
+
+
+def is_missing(label: str) -> bool:
+    """Whether this is one of the usual ways to write nothing."""
+    return label.casefold() in _MISSING
+
+
+class Vocabulary:
+    """From labels to a model's indices. A name wins; then a name in another case; then an index."""
+
+    def __init__(self, kind: str, names: Sequence[str]) -> None:
+        self._kind, self._names = kind, names
+        self._exact = {name: i for i, name in enumerate(names)}
+        loose = [self._loose(name) for name in names]
+        counts = Counter(loose)
+        self._near = {key: i for i, key in enumerate(loose) if counts[key] == 1}
+        # Where the names are other numbers, a stray number is a mistake and not a position.
+        if all(key == i for i, key in enumerate(loose) if isinstance(key, int)):
+            self._near |= {i: i for i in range(len(names))}
+
+    @staticmethod
+    def _loose(label: str) -> str | int:
+        return label.casefold() if (number := whole(label)) is None else number
+
+    def _index(self, label: str) -> int:
+        if label in self._exact:
+            return self._exact[label]
+        return self._near.get(self._loose(label), UNSEEN if is_missing(label) else -1)
+
+    def encode(self, column: pa.Array, fail: Fail) -> np.ndarray:
+        """Each cell's index, or `UNSEEN`."""
+        labels, cells = distinct(column)
+        indices = np.array([self._index(label) for label in labels], np.int32)
+        encoded = indices[cells]
+        if (indices == -1).any() and (encoded == -1).any():
+            row = np.argmax(encoded == -1)
+            known = f"the model's {self._kind}, which are {listing(self._names)}"
+            fail(row, f'"{labels[cells[row]][:80]}" is not among {known}')
+        return encoded

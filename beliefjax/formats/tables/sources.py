@@ -1,0 +1,197 @@
+"""A table of any kind as a stream of Arrow columns, with a way to name the place of a row."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any, NoReturn
+
+import duckdb
+import narwhals
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from beliefjax.errors import InputError, located
+from beliefjax.formats import archive, files
+from beliefjax.formats.tables.headers import Roles, plain
+
+Columns = dict[str, pa.Array]
+
+ROWS_AT_ONCE = 2**18
+_TITLE_LINES = 100
+_SEPARATORS = r"[,;\t|]"
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows are counted from 0, leaving out the header and empty rows."""
+
+    name: str
+    headers: list[str]
+    roles: dict[str, int]
+    """The position among the headers of each role that was found."""
+    batches: Iterator[Columns]
+    place: Callable[[int], str]
+    rows: int | None = None
+    """How many there are, if that is known beforehand."""
+
+    def fail(self, row: Any, cause: str) -> NoReturn:
+        """Refuse the table because of this row, or of the whole if it is None."""
+        raise InputError(f"{self.name if row is None else self.place(int(row))}: {cause}")
+
+
+def _typed(name: str, headers: list[str], roles: Roles, read: Any, rows: int) -> Table:
+    """A table whose columns have types. `read` turns headers into record batches."""
+    with located(name):
+        found = roles.find(headers)
+    dropped: list[np.ndarray] = [np.zeros(0, int)]
+
+    def batches() -> Iterator[Columns]:
+        done, chosen = 0, list(dict.fromkeys(headers[i] for i in found.values()))
+        for batch in read(chosen):
+            count = len(batch)
+            # Where one column alone is read, an empty cell is a step at which nothing was seen.
+            if len(chosen) > 1 and all(column.null_count for column in batch.columns):
+                empty = reduce(pc.and_, (column.is_null() for column in batch.columns))
+                dropped.append(done + np.flatnonzero(empty))
+                batch = batch.filter(pc.invert(empty))
+            done += count
+            yield {role: batch[headers[i]] for role, i in found.items()}
+
+    def place(row: int) -> str:
+        gaps = np.concatenate(dropped)
+        row += int(np.searchsorted(gaps - np.arange(len(gaps)), row, "right"))
+        return f"{name}, row {row} (from 0)"
+
+    return Table(name, headers, found, batches(), place, rows)
+
+
+def _frame(source: Any, roles: Roles) -> Table:
+    if isinstance(source, pa.Table) or narwhals.dependencies.is_into_dataframe(source):
+        frame = narwhals.from_native(source, eager_only=True)
+    else:
+        raise TypeError(f"expected a path or a data frame, not {type(source).__name__}")
+
+    def read(chosen: list[str]) -> Iterator[pa.RecordBatch]:
+        return pa.table({h: frame[h].to_arrow() for h in chosen}).to_batches(ROWS_AT_ONCE)
+
+    return _typed("the frame", list(map(str, frame.columns)), roles, read, len(frame))
+
+
+def _parquet(file: Any, name: str, roles: Roles) -> Table:
+    schema = pq.read_schema(file)
+    texts = [f.name for f in schema if f.type in (pa.string(), pa.large_string())]
+    parquet = pq.ParquetFile(file, read_dictionary=texts, pre_buffer=False)
+    read = partial(parquet.iter_batches, ROWS_AT_ONCE, None)
+    return _typed(name, schema.names, roles, read, parquet.metadata.num_rows)
+
+
+def _copy_from_header(text: IO[str], name: str, roles: Roles, spool: Path) -> int:
+    """Copy the text from the row that names most of our columns, and count the lines above it."""
+    sought = {plain(header) for header in roles.sought.values()}
+    lines = list(islice(text, _TITLE_LINES))
+    named = [len(sought & set(map(plain, re.split(_SEPARATORS, line)))) for line in lines]
+    if not any(named):
+        first = next((line.strip()[:80] for line in lines if line.strip()), None)
+        raise InputError(
+            f"{name}: no row names any of the columns {', '.join(roles.sought.values())}; "
+            + (f'it starts "{first}". Map other headers with --columns' if first else "it is empty")
+        )
+    above = named.index(max(named))
+    with open(spool, "w", encoding="utf-8", newline="") as copy:
+        copy.writelines(lines[above:])
+        shutil.copyfileobj(text, copy)
+    return above
+
+
+def _line_of(spool: Path, row: int, single: bool) -> int:
+    """The line, from 1, on which a row starts."""
+    empty, quoted = re.compile(r"\s*" if single else r'[\s,;|"]*'), False
+    with open(spool, encoding="utf-8") as lines:
+        for number, line in enumerate(lines, 1):  # noqa: B007
+            if not quoted and not empty.fullmatch(line) and (row := row - 1) < -1:
+                break
+            quoted ^= line.count('"') % 2 == 1
+    return number
+
+
+@contextmanager
+def _delimited(text: IO[str], name: str, roles: Roles, spool: Path) -> Iterator[Table]:
+    above = _copy_from_header(text, name, roles, spool)
+    with duckdb.connect(config={"temp_directory": str(spool.parent)}) as database:
+        database.execute("SET enable_progress_bar = false")
+        try:
+            # The header is read as a row, so that DuckDB renames no column.
+            cells = database.sql(
+                "FROM read_csv($path, header = false, skip = 0, all_varchar = true, quote = '\"', "
+                "escape = '\"', comment = '', null_padding = true, parallel = false, "
+                "allow_quoted_nulls = false)",
+                params={"path": str(spool)},
+            )
+            yield _cell_table(cells, name, roles, spool, above)
+        except (duckdb.Error, OSError) as error:
+            line = re.search(r"on Line: (\d+)", str(error))
+            raise InputError(
+                f"{name}{f':{int(line[1]) + above}' if line else ''}: the rows do not fit the "
+                "header; look for a stray quote or separator"
+            ) from None
+
+
+def _cell_table(cells: Any, name: str, roles: Roles, spool: Path, above: int) -> Table:
+    (first,) = cells.limit(1).fetchall()
+    headers = [(cell or "").strip() for cell in first]
+    width = max(i for i, cell in enumerate(first) if cell) + 1
+    with located(name):
+        found = roles.find(headers[:width])
+
+    def filled(columns: list[str]) -> str:
+        return f"trim(concat({', '.join(columns) or 'NULL'})) != ''"
+
+    # In a table of one column, an empty cell is written "" to tell it from a blank line.
+    single = len(headers) == 1
+    kept = cells.filter(f"{cells.columns[0]} IS NOT NULL" if single else filled(cells.columns))
+    chosen = [f'{cells.columns[i]} AS "{k}"' for k, i in enumerate(found.values())]
+    selected = kept.project(", ".join([*chosen, f"{filled(cells.columns[width:])} AS extra"]))
+
+    def place(row: int) -> str:
+        return f"{name}:{above + _line_of(spool, row, single)}"
+
+    def batches() -> Iterator[Columns]:
+        done = 0
+        for number, batch in enumerate(selected.to_arrow_reader(ROWS_AT_ONCE)):
+            batch = batch if number else batch[1:]
+            if (row := pc.index(batch["extra"], True).as_py()) >= 0:
+                raise InputError(f"{place(done + row)}: the row has more cells than the header")
+            done += len(batch)
+            yield dict(zip(found, batch.columns, strict=False))
+
+    return Table(name, headers[:width], found, batches(), place)
+
+
+@contextmanager
+def open_table(source: Any, roles: Roles) -> Iterator[Table]:
+    """A CSV, TSV or Parquet file, gzipped or not, or a data frame."""
+    name = str(source) if isinstance(source, str | os.PathLike) else None
+    try:
+        if name is None:
+            yield _frame(source, roles)
+            return
+        with files.reading(source) as file, tempfile.TemporaryDirectory() as folder:
+            spool, signature = Path(folder, "table"), files.signature(file)
+            if signature == b"PAR1":
+                yield _parquet(file, name, roles)
+            elif signature == archive.SIGNATURE:
+                raise InputError(f"{name}: this is a workbook or an archive; save it as CSV")
+            else:
+                with _delimited(files.as_text(file, name), name, roles, spool) as table:
+                    yield table
+    except pa.ArrowException as error:
+        raise InputError(f"{name or 'the frame'}: cannot be read as a table: {error}") from None

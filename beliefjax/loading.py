@@ -1,0 +1,42 @@
+"""A model from whatever names one: a file, or a built-in."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+import jax.numpy as jnp
+
+from beliefjax.domains import catalogue
+from beliefjax.errors import InputError, located
+from beliefjax.formats.files import Location
+from beliefjax.formats.models import read_model
+from beliefjax.model.pomdp import POMDP
+from beliefjax.model.rewards import with_rewards_seen
+from beliefjax.model.validation import check_discount, chosen_dtype
+
+
+def load_model(
+    source: Location,
+    *,
+    discount: float | None = None,
+    dtype: Any = None,
+    rewards_seen: bool = False,
+) -> POMDP:
+    """The model in a file, gzipped or not, or a built-in such as "tiger" or "rocksample:7,8".
+
+    `discount` replaces the model's own. `dtype` defaults to the widest float that JAX is set to
+    allow. With `rewards_seen`, rewards are evidence about the state, which is a different model.
+    """
+    dtype = chosen_dtype(dtype)
+    if discount is not None:
+        check_discount(discount)
+    if isinstance(source, str) and catalogue.is_built_in(source) and not os.path.isfile(source):
+        model = catalogue.built_in(source, dtype)
+    elif os.path.exists(source):
+        model = read_model(source, dtype, discount)
+    else:
+        raise InputError(f"{source}: no such file, nor a built-in model ({catalogue.USAGE})")
+    if discount is not None:
+        model = replace(model, discount=jnp.asarray(discount, dtype))
+    with located(source):
+        return with_rewards_seen(model) if rewards_seen else model

@@ -1,0 +1,23 @@
+"""The largest model that a file or a built-in's name may ask for."""
+
+from beliefjax.errors import InputError
+
+MOST_ROWS = 2**24
+"""Actions times states."""
+MOST_OBSERVATIONS = 2**24
+MOST_ENTRIES = 2**27
+"""Non-zero probabilities."""
+
+
+def require_size(states: int, actions: int, observations: int, entries: float = 0) -> None:
+    """Refuse a model before anything of its size is allocated."""
+    if min(states, actions, observations) < 1:
+        raise InputError("a model needs at least one state, action and observation")
+    for count, limit, what in (
+        (states * actions, MOST_ROWS, "pairs of a state and an action"),
+        (observations, MOST_OBSERVATIONS, "observations"),
+        (entries, MOST_ENTRIES, "non-zero probabilities"),
+    ):
+        if count > limit:
+            shown = f"{int(count):,}" if count < 1e18 else "over 1e18"
+            raise InputError(f"the model would have {shown} {what}; the limit is {limit:,}")

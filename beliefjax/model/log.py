@@ -1,0 +1,71 @@
+"""A whole log on the host: episodes of any lengths, stored end to end."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import jax
+import numpy as np
+
+from beliefjax.compute.chunks import bucket
+from beliefjax.model.histories import UNSEEN, Histories
+
+_STEPS_AT_ONCE = 2**22
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Log:
+    """A log table, as `read_log` understood it."""
+
+    episodes: np.ndarray
+    """Their labels, in sorted order."""
+    lengths: np.ndarray
+    """Each one's number of steps."""
+    _offsets: np.ndarray
+    _steps: dict[str, np.ndarray]
+    """By role: `action`, `next_observation`, and perhaps `reward`."""
+    _initial: np.ndarray | None
+    _passive: bool = field(default=False)
+
+    @property
+    def histories(self) -> Histories:
+        """All episodes as one batch, padded to the longest."""
+        return self._take(np.arange(len(self)), len(self), int(self.lengths.max()))
+
+    def _take(self, episodes: np.ndarray, batch: int, steps: int) -> Histories:
+        spare = (0, batch - len(episodes))
+        lengths = np.pad(self.lengths[episodes], spare).astype(np.int32)
+        used = np.arange(steps) < lengths[:, None]
+        places = np.pad(self._offsets[episodes], spare)[:, None] + np.arange(steps)
+        taken = {
+            role: np.where(used, v.take(places, mode="clip"), 0) for role, v in self._steps.items()
+        }
+        first = self._initial
+        first = None if first is None else np.pad(first[episodes], spare, constant_values=UNSEEN)
+        columns = (taken["action"], taken["next_observation"], taken.get("reward"))
+        return jax.device_put(Histories(*columns, lengths, first))  # type: ignore[arg-type]
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __repr__(self) -> str:
+        return f"Log({len(self):,} episodes, {self.lengths.sum():,} steps)"
+
+
+def batches(
+    log: Log, episodes: np.ndarray, rows: int = 0
+) -> Iterator[tuple[np.ndarray, Histories]]:
+    """These episodes in batches of similar length, each with their places among `episodes`.
+
+    A batch is padded with empty histories, so that shapes recur: to `rows`, if it nears that.
+    """
+    order = np.argsort(-log.lengths[episodes], kind="stable")
+    while len(order):
+        lengths = log.lengths[episodes[order]]
+        steps = int(lengths[0] if lengths[0] == log.lengths.max() else bucket(int(lengths[0])))
+        # A new shape costs a compilation, which is worth a good deal of padding.
+        padded = steps * np.arange(1, len(order) + 1)
+        count = int(np.sum(padded <= np.maximum(3 * np.cumsum(lengths), _STEPS_AT_ONCE // 4)))
+        count = min(count, max(_STEPS_AT_ONCE // max(steps, 1), 1))
+        size = rows if count <= rows <= 2 * count else bucket(count)
+        yield order[:count], log._take(episodes[order[:count]], size, steps)
+        order = order[count:]

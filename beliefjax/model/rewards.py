@@ -1,0 +1,94 @@
+"""Rewards that depend on the next state or the observation, for factored models on the host."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import scipy.sparse
+
+from beliefjax.compute.arrays import Fixed
+from beliefjax.errors import InputError
+from beliefjax.model.banks import Bank, stacked
+from beliefjax.model.dense import Dense
+from beliefjax.model.kernels import FactoredKernel
+from beliefjax.model.pomdp import POMDP, Payoff
+
+MOST_JOINT_ENTRIES = 2**26
+_ENTRIES_AT_ONCE = 2**22
+
+
+class Rewards(NamedTuple):
+    """R(a, s, s', o) = table[code of the move (a, s, s'), o]."""
+
+    table: np.ndarray
+    """[n, O], or [n, 1] where the observation does not matter."""
+    codes: np.ndarray
+    """One for each non-zero of the stacked transition [A*S, S], by row and then column."""
+
+    def expected(self, transition: Any, emission: Any) -> tuple[np.ndarray, bool]:
+        """r [A*S], and whether any reward can differ from it. The matrices are stacked."""
+        states, starts = transition.shape[1], transition.indptr[:-1]
+        low = high = mean = self.table[self.codes, 0]
+        if self.table.shape[1] > 1:
+            ends = transition.tocoo().row // states * states + transition.indices
+            low, high, mean = np.empty((3, len(ends)))
+            size = max(_ENTRIES_AT_ONCE // self.table.shape[1], 1)
+            for part in (slice(i, i + size) for i in range(0, len(ends), size)):
+                chances, values = emission[ends[part]].toarray(), self.table[self.codes[part]]
+                mean[part] = (chances * values).sum(axis=1)
+                low[part] = values.min(axis=1, where=chances > 0, initial=np.inf)
+                high[part] = values.max(axis=1, where=chances > 0, initial=-np.inf)
+        low, high = np.minimum.reduceat(low, starts), np.maximum.reduceat(high, starts)
+        mean = np.add.reduceat(mean * transition.data, starts)
+        return np.where(low == high, low, mean), bool((low != high).any())
+
+
+def _places(bank: Bank) -> tuple[np.ndarray, ...]:
+    """Where a bank stores its non-zeros, in the order of `stacked`."""
+    values = np.asarray(bank.values)
+    return np.nonzero(values.reshape(len(values), -1) if isinstance(bank, Dense) else values)
+
+
+def with_payoff(model: POMDP, transition: Any, rewards: Rewards) -> POMDP:
+    """The model, simulating these rewards. `transition` is the stacked matrix of their codes."""
+    assert isinstance(model.kernel, FactoredKernel)
+    bank = model.kernel.transition
+    codes = np.zeros((bank.shape[0], bank.stored), np.int32)
+    codes[_places(bank)] = rewards.codes[transition.data.astype(model.dtype) != 0]
+    table = jax.device_put(rewards.table.astype(model.dtype))
+    return replace(model, payoff=Payoff(table, Fixed(codes)))
+
+
+def rewards_of(model: POMDP) -> Rewards:
+    """The rewards that a factored model simulates."""
+    assert isinstance(model.kernel, FactoredKernel)
+    bank = model.kernel.transition
+    if model.payoff is None:
+        table = np.asarray(model.reward, np.float64).reshape(-1, 1)
+        return Rewards(table, stacked(bank).tocoo().row)
+    table = np.asarray(model.payoff.table, np.float64)
+    return Rewards(table, model.payoff.codes.host[_places(bank)])
+
+
+def with_rewards_seen(model: POMDP) -> POMDP:
+    """The joint model in which each reward is seen, and so is evidence about the state."""
+    if not isinstance(model.kernel, FactoredKernel):
+        return model
+    actions, states, observations = model.kernel.sizes
+    table, codes = rewards_of(model)
+    values = np.unique(table[np.unique(codes)].astype(model.dtype))
+    shape = (actions, states, states, observations, len(values))
+    if np.prod(shape, dtype=float) > MOST_JOINT_ENTRIES:
+        raise InputError(
+            f"with its rewards seen, the model's kernel would have shape {list(shape)}; "
+            f"the limit is {MOST_JOINT_ENTRIES:,} entries"
+        )
+    moves = scipy.sparse.coo_array(stacked(model.kernel.transition))
+    emission = stacked(model.kernel.emission).toarray()[moves.row // states * states + moves.col]
+    index = np.searchsorted(values, table[codes].astype(model.dtype))
+    kernel = np.zeros((actions * states, *shape[2:]), model.dtype)
+    where = (moves.row[:, None], moves.col[:, None], np.arange(observations), index)
+    kernel[where] = moves.data[:, None] * emission
+    joint = POMDP.from_joint(kernel.reshape(shape), values, model.start, model.discount)
+    return replace(joint, initial_emission=model.initial_emission, names=model.names)

@@ -1,0 +1,138 @@
+"""Ways to choose actions for a batch of episodes at once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from beliefjax.errors import InputError
+from beliefjax.model import validation
+from beliefjax.model.histories import UNSEEN
+from beliefjax.model.pomdp import POMDP
+from beliefjax.planning import costs
+from beliefjax.planning.exact import ExactPlanner
+
+
+@dataclass(frozen=True)
+class Situation:
+    """What each episode knows when it acts."""
+
+    step: Int[Array, ""]
+    observation: Int[Array, " batch"]
+    """The latest, or `UNSEEN` before the first."""
+    belief: Float[Array, "batch state"] | None
+    memory: Int[Array, " batch"]
+    """What the policy chose to remember at the step before; at first, 0."""
+    decisions: int
+    """How many the whole job takes, for a policy that weighs its set-up against them."""
+
+
+class Policy(Protocol):
+    """A pytree that gives each action's probability."""
+
+    @property
+    def uses_belief(self) -> bool:
+        """Whether the belief must be tracked."""
+
+    def check(self, model: POMDP, steps: int) -> None:
+        """Refuse a model, or a length of episode, that the policy was not made for."""
+
+    def decide(self, situation: Situation) -> tuple[Array, Array]:
+        """Probabilities [B,A], or actions [B] where they are certain; and the new memory."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class TabularPolicy:
+    """See `tabular_policy`."""
+
+    probabilities: Float[Array, "*step observation action"]
+    uses_belief = False
+
+    def check(self, model: POMDP, steps: int) -> None:
+        *by_step, rows, width = self.probabilities.shape
+        actions, _, observations = model.kernel.sizes
+        allowed = {1, observations + 1}
+        if model.initial_emission is not None:
+            allowed.add(observations)
+        if width != actions or rows not in allowed:
+            raise InputError(
+                f"the policy is a table of {rows} by {width}; this model needs one of "
+                f"{observations + 1} by {actions}, whose last row is for before anything is seen"
+            )
+        if by_step and by_step[0] < steps:
+            raise InputError(f"the policy covers {by_step[0]} steps, and {steps} were asked for")
+
+    def decide(self, situation: Situation) -> tuple[Array, Array]:
+        table = self.probabilities
+        table = table[situation.step] if table.ndim == 3 else table
+        seen, last = situation.observation, len(table) - 1
+        return table[jnp.where(seen == UNSEEN, last, jnp.minimum(seen, last))], situation.memory
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class BeliefPolicy:
+    """See `belief_policy`."""
+
+    function: Callable[[Array], Array] = field(metadata={"static": True})
+    uses_belief = True
+
+    def check(self, model: POMDP, steps: int) -> None:
+        actions, states, _ = model.kernel.sizes
+        batch = actions + 1
+        result = jax.eval_shape(self.function, jax.ShapeDtypeStruct((batch, states), model.dtype))
+        shape = getattr(result, "shape", None)
+        if not (shape == (batch, actions) or (shape == (batch,) and result.dtype.kind in "iub")):
+            raise InputError(
+                f"for beliefs [{batch}, {states}] the policy gives {result}; it must give "
+                f"integer actions [{batch}] or probabilities [{batch}, {actions}]"
+            )
+
+    def decide(self, situation: Situation) -> tuple[Array, Array]:
+        assert situation.belief is not None
+        return self.function(situation.belief), situation.memory
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class LookaheadPolicy:
+    """See `lookahead_policy`."""
+
+    planner: ExactPlanner = field(metadata={"static": True})
+    uses_belief = True
+
+    def check(self, model: POMDP, steps: int) -> None:
+        own, other = self.planner.model.kernel.sizes[:2], model.kernel.sizes[:2]
+        if own != other:
+            raise InputError(f"the policy's (actions, states) are {own}, and the model's {other}")
+
+    def decide(self, situation: Situation) -> tuple[Array, Array]:
+        return self.planner(situation.belief, situation.decisions).action, situation.memory
+
+
+def tabular_policy(probabilities: Any) -> Policy:
+    """P(action | the latest observation), as [A], [O,A], or [T,O,A] where it depends on the step.
+
+    A model with no initial observation needs one more row, the last, for its first action.
+    """
+    table = validation.as_numbers("probabilities", probabilities)
+    if not 1 <= table.ndim <= 3 or table.size == 0:
+        raise InputError(f"probabilities has shape {table.shape}; it must be [A], [O,A] or [T,O,A]")
+    validation.check_distributions("probabilities", table)
+    return TabularPolicy(jnp.atleast_2d(jnp.asarray(table, validation.common_dtype(probabilities))))
+
+
+def belief_policy(function: Callable[[Array], Array]) -> Policy:
+    """Act by a JAX function from beliefs [B,S] to actions [B], or to probabilities [B,A]."""
+    return BeliefPolicy(function)
+
+
+def lookahead_policy(
+    model: POMDP, horizon: int, *, max_cost: float = costs.DEFAULT_LIMIT
+) -> Policy:
+    """At every step, take the action that `plan` gives for the belief and this horizon."""
+    return LookaheadPolicy(ExactPlanner(model, horizon, max_cost))

@@ -1,0 +1,91 @@
+"""The main job through the command line: simulate a large log, then plan for every history.
+
+    uv run python -m experiments.main_job MODEL [EPISODES]
+
+It prints each command's time and peak memory, first with an empty compilation cache and then with
+a warm one, and holds a sample of the result to the plain recursions.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+import pyarrow.parquet as pq
+
+import beliefjax as bj
+from experiments import plain
+from experiments.timing import machine
+
+STEPS, HORIZON, SAMPLED = 20, 3, 200
+MOST_MEMORY = 2 * 2**30
+
+
+def command(label: str, folder: Path, *words: object) -> int:
+    """Run the program, and return its peak memory in bytes."""
+    began = time.perf_counter()
+    process = subprocess.Popen(
+        [sys.executable, "-m", "beliefjax", *map(str, words), "--timings"],
+        env=os.environ | {"JAX_COMPILATION_CACHE_DIR": str(folder / "cache")},
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+    said = process.stderr.read()
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(said)
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    seconds = time.perf_counter() - began
+    print(f"{label:12} {seconds:5.1f} s, {peak / 2**30:.2f} GiB ({said.splitlines()[-1]})")
+    return peak
+
+
+def greatest_difference(name: str, log: Path, result: Path, episodes: int) -> float:
+    model = bj.load_model(name)
+    arrays, worst = plain.arrays_of(model), 0.0
+    chosen = [("episode", "in", np.random.default_rng(0).choice(episodes, SAMPLED).tolist())]
+    steps, q_values = (
+        pq.read_table(log, filters=chosen).to_pylist(),
+        jax.jit(plain.q_values, static_argnums=2),
+    )
+    for row in pq.read_table(result, filters=chosen).to_pylist():
+        belief = model.start
+        for step in (step for step in steps if step["episode"] == row["episode"]):
+            action = model.actions.index(str(step["action"]))
+            seen = model.observations.index(str(step["next_observation"]))
+            belief, _ = plain.update(arrays, belief, action, seen)
+        truth = np.asarray(q_values(arrays, belief, HORIZON))
+        best = truth[model.actions.index(row["action"])]
+        found = np.hstack([row["belief"], row["q_values"], row["value"], best])
+        worst = max(
+            worst, np.abs(found - np.hstack([belief, truth, truth.max(), truth.max()])).max()
+        )
+    return worst
+
+
+def main() -> None:
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    name, episodes = sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else 10**6
+    with tempfile.TemporaryDirectory() as made:
+        folder = Path(made)
+        log, result = folder / "log.parquet", folder / "plan.parquet"
+        size = ("--episodes", episodes, "--steps", STEPS)
+        command("simulate", folder, "simulate", name, *size, "--out", log)
+        plan = ("plan", name, log, "--horizon", HORIZON, "--out", result)
+        peak = max(command(f"plan, {cache}", folder, *plan) for cache in ("cold", "warm"))
+        jax.config.update("jax_enable_x64", True)
+        difference = greatest_difference(name, log, result, episodes)
+        rows = pq.read_metadata(result).num_rows
+    print(f"{rows:,} rows; a sample differs from the plain recursions by {difference:.0e}")
+    print(machine())
+    sys.exit(0 if rows == episodes and difference < 1e-9 and peak <= MOST_MEMORY else 1)
+
+
+if __name__ == "__main__":
+    main()
