@@ -156,3 +156,24 @@ def random_direction(seed, point, keep_zeros=True):
         return rng.normal(size=x.shape) * ((x != 0) | (not keep_zeros)) * moves
 
     return jax.tree.map_with_path(draw, point)
+
+
+def tables(model):
+    """Every number that defines a model, as dense arrays by name."""
+    kernel = model.kernel
+    found = {"reward": model.reward, "start": model.start, "discount": model.discount}
+    if isinstance(kernel, FactoredKernel):
+        found |= {"T": kernel.transition.dense(), "O": kernel.emission.dense()}
+    else:
+        found |= {"K": kernel.probabilities, "values": kernel.reward_values}
+    if model.initial_emission is not None:
+        found["first"] = model.initial_emission.dense()
+    return {name: np.asarray(array) for name, array in found.items()}
+
+
+def assert_same_model(model, other, atol=1e-13):
+    assert model.names == other.names
+    ours, theirs = tables(model), tables(other)
+    assert ours.keys() == theirs.keys()
+    for name in ours:
+        np.testing.assert_allclose(ours[name], theirs[name], rtol=0, atol=atol, err_msg=name)

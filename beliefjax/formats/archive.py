@@ -1,5 +1,6 @@
 """The container of our own formats: `.npz` without pickle, with a versioned JSON header."""
 
+import io
 import json
 import zipfile
 import zlib
@@ -19,8 +20,11 @@ MOST_BYTES = 2**33
 def write(path: Location, kind: str, version: int, header: dict, arrays: dict[str, Any]) -> None:
     """Store arrays under a header that names their format."""
     text = json.dumps({"format": f"beliefjax-{kind}", "version": version, **header})
+    # A zip file is written with seeks, which gzip around it would not allow.
+    packed = io.BytesIO()
+    np.savez_compressed(packed, header=np.frombuffer(text.encode(), np.uint8), **arrays)
     with replacing(path) as file:
-        np.savez_compressed(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
+        file.write(packed.getbuffer())
 
 
 @contextmanager

@@ -33,12 +33,13 @@ class Rewards(NamedTuple):
         if self.table.shape[1] > 1:
             ends = transition.tocoo().row // states * states + transition.indices
             low, high, mean = np.empty((3, len(ends)))
-            size = max(_ENTRIES_AT_ONCE // self.table.shape[1], 1)
+            size = max(_ENTRIES_AT_ONCE // int(np.diff(emission.indptr).max()), 1)
             for part in (slice(i, i + size) for i in range(0, len(ends), size)):
-                chances, values = emission[ends[part]].toarray(), self.table[self.codes[part]]
-                mean[part] = (chances * values).sum(axis=1)
-                low[part] = values.min(axis=1, where=chances > 0, initial=np.inf)
-                high[part] = values.max(axis=1, where=chances > 0, initial=-np.inf)
+                seen = emission[ends[part]]
+                values = self.table[self.codes[part][seen.tocoo().row], seen.indices]
+                mean[part] = np.add.reduceat(seen.data * values, seen.indptr[:-1])
+                low[part] = np.minimum.reduceat(values, seen.indptr[:-1])
+                high[part] = np.maximum.reduceat(values, seen.indptr[:-1])
         low, high = np.minimum.reduceat(low, starts), np.maximum.reduceat(high, starts)
         mean = np.add.reduceat(mean * transition.data, starts)
         return np.where(low == high, low, mean), bool((low != high).any())

@@ -17,13 +17,15 @@ DEFAULT_LIMIT = 2e13
 PER_SECOND = 5e10
 """On two CPU cores."""
 
-DEVICE_ENTRY = 12.0
+DEVICE_ENTRY = 20.0
 """Writing one number in a compiled kernel and reading it back."""
+DEVICE_BELIEF = 1500.0
+"""Carrying one belief through the tree, however short it is."""
 DEVICE_CALL = 2e7
-HOST_ENTRY = 40.0
+HOST_ENTRY = 100.0
 """One number through one NumPy operation."""
-HOST_CALL = 1e5
-SPARSE_ENTRY = 4000.0
+HOST_CALL = 2e5
+SPARSE_ENTRY = 6000.0
 """One entry of a sparse belief, through a push and a merge."""
 
 BEYOND = 1e300

@@ -86,6 +86,7 @@ def cost(kernel: Kernel, beliefs: float, depth: int, vectors: int) -> float:
     actions, states, _ = kernel.sizes
     branches = actions * kernel.outcomes
     leaf = vectors * (states + costs.DEVICE_ENTRY) + states * costs.DEVICE_ENTRY
+    leaf += costs.DEVICE_BELIEF
     dense, scattered = kernel.push_work
     push = dense + (6 * scattered + branches * states) * costs.DEVICE_ENTRY
     inner = costs.power(branches, depth - 1) * min(depth, 1.1)

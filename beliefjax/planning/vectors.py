@@ -8,7 +8,7 @@ MOST_ENTRIES = 2**24
 _BLOCK = 48
 _COMPARED_AT_ONCE = 2**22
 _ROUNDING = 2.0**-50
-_COMPARISON = HOST_ENTRY / 4
+_COMPARISON = HOST_ENTRY / 3
 
 
 def _covers(above: np.ndarray, below: np.ndarray) -> np.ndarray:

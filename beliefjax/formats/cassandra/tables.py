@@ -98,5 +98,4 @@ class Table:
         seen = np.tile(np.arange(observations), len(examples))
         cells = np.column_stack([np.repeat(examples, observations, axis=0), seen])
         table = values[overwrites.last_write(writes, cells, self.sizes)].reshape(-1, observations)
-        table, merged = np.unique(table, axis=0, return_inverse=True)
-        return Rewards(table, merged[codes])
+        return Rewards(table, codes)

@@ -15,8 +15,8 @@ from beliefjax.model.names import listing
 Fail = Callable[[Any, str], NoReturn]
 """Refuses the cell at an index, for a cause that follows the column's name."""
 
-FORMULA_START = r"[=+\-@\t\r]"
-NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
+_FORMULA = r"'*[=+\-@\t\r]"
+_NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 _MISSING = ("", "na", "n/a", "nan", "null", "#n/a", "<na>")
 _WHOLE = re.compile(r"([+-]?[0-9]{1,18})([.,]0*)?")
 
@@ -32,11 +32,22 @@ def is_text(column: pa.Array) -> bool:
 
 
 def text(column: pa.Array) -> pa.Array:
-    """Strings without the spaces around them, or the apostrophe that guards against a formula."""
-    trimmed = pc.utf8_trim_whitespace(_undictionary(column).cast(pa.string()))
-    if pc.any(pc.starts_with(trimmed, "'")).as_py():
-        return pc.replace_substring_regex(trimmed, f"^'('*{FORMULA_START})", r"\1")
-    return trimmed
+    """Strings without the spaces around them."""
+    return pc.utf8_trim_whitespace(_undictionary(column).cast(pa.string()))
+
+
+def guarded(column: pa.Array) -> pa.Array:
+    """A spreadsheet would run a label that starts like a formula, but not after an apostrophe."""
+    column = column.cast(pa.string())
+    marked = pc.replace_substring_regex(column, f"^({_FORMULA})", r"'\1")
+    return pc.if_else(pc.match_substring_regex(column, f"^{_NUMBER}$"), column, marked)
+
+
+def unguarded(column: pa.Array) -> pa.Array:
+    """Undo `guarded`."""
+    if pc.any(pc.starts_with(column, "'")).as_py():
+        return pc.replace_substring_regex(column, f"^'({_FORMULA})", r"\1")
+    return column
 
 
 def _first(mask: pa.Array) -> int:
@@ -46,7 +57,7 @@ def _first(mask: pa.Array) -> int:
 def _parsed(cells: pa.Array, fail: Fail) -> pa.Array:
     cells = pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(_MISSING)), None, cells)
     pointed = pc.replace_substring(pc.replace_substring(cells, "−", "-"), ",", ".")
-    wrong = _first(pc.invert(pc.match_substring_regex(pointed, f"^{NUMBER}$")))
+    wrong = _first(pc.invert(pc.match_substring_regex(pointed, f"^{_NUMBER}$")))
     if wrong >= 0:
         fail(wrong, f'"{cells[wrong]}" is not a number')
     commas = pc.match_substring(cells, ",")

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any, NoReturn
+from typing import IO, Any, NamedTuple, NoReturn
 
 import duckdb
 import narwhals
@@ -21,13 +21,14 @@ import pyarrow.parquet as pq
 
 from beliefjax.errors import InputError, located
 from beliefjax.formats import archive, files
+from beliefjax.formats.tables.cells import unguarded
 from beliefjax.formats.tables.headers import Roles, plain
 
 Columns = dict[str, pa.Array]
 
 ROWS_AT_ONCE = 2**18
 _TITLE_LINES = 100
-_SEPARATORS = r"[,;\t|]"
+_SPARE_CELLS = 3
 
 
 @dataclass(frozen=True)
@@ -94,22 +95,33 @@ def _parquet(file: Any, name: str, roles: Roles) -> Table:
     return _typed(name, schema.names, roles, read, parquet.metadata.num_rows)
 
 
-def _copy_from_header(text: IO[str], name: str, roles: Roles, spool: Path) -> int:
-    """Copy the text from the row that names most of our columns, and count the lines above it."""
+class _Header(NamedTuple):
+    above: int
+    """How many lines come before it."""
+    separator: str
+    cells: int
+
+
+def _copy_from_header(text: IO[str], name: str, roles: Roles, spool: Path) -> _Header:
+    """Copy the text from the row that names most of our columns."""
     sought = {plain(header) for header in roles.sought.values()}
     lines = list(islice(text, _TITLE_LINES))
-    named = [len(sought & set(map(plain, re.split(_SEPARATORS, line)))) for line in lines]
-    if not any(named):
+    named = {
+        (above, separator): len(sought & set(map(plain, line.split(separator))))
+        for above, line in enumerate(lines)
+        for separator in ",;\t|"
+    }
+    if not any(named.values()):
         first = next((line.strip()[:80] for line in lines if line.strip()), None)
         raise InputError(
             f"{name}: no row names any of the columns {', '.join(roles.sought.values())}; "
             + (f'it starts "{first}". Map other headers with --columns' if first else "it is empty")
         )
-    above = named.index(max(named))
+    above, separator = max(named, key=named.__getitem__)
     with open(spool, "w", encoding="utf-8", newline="") as copy:
         copy.writelines(lines[above:])
         shutil.copyfileobj(text, copy)
-    return above
+    return _Header(above, separator, lines[above].count(separator) + 1)
 
 
 def _line_of(spool: Path, row: int, single: bool) -> int:
@@ -125,27 +137,28 @@ def _line_of(spool: Path, row: int, single: bool) -> int:
 
 @contextmanager
 def _delimited(text: IO[str], name: str, roles: Roles, spool: Path) -> Iterator[Table]:
-    above = _copy_from_header(text, name, roles, spool)
+    header = _copy_from_header(text, name, roles, spool)
+    columns = {f"cell{i}": "VARCHAR" for i in range(header.cells + _SPARE_CELLS)}
     with duckdb.connect(config={"temp_directory": str(spool.parent)}) as database:
         database.execute("SET enable_progress_bar = false")
         try:
             # The header is read as a row, so that DuckDB renames no column.
             cells = database.sql(
-                "FROM read_csv($path, header = false, skip = 0, all_varchar = true, quote = '\"', "
-                "escape = '\"', comment = '', null_padding = true, parallel = false, "
-                "allow_quoted_nulls = false)",
-                params={"path": str(spool)},
+                "FROM read_csv($path, delim = $separator, columns = $columns, auto_detect = false, "
+                "header = false, quote = '\"', escape = '\"', null_padding = true, "
+                "parallel = false, allow_quoted_nulls = false)",
+                params={"path": str(spool), "separator": header.separator, "columns": columns},
             )
-            yield _cell_table(cells, name, roles, spool, above)
+            yield _cell_table(cells, name, roles, spool, header)
         except (duckdb.Error, OSError) as error:
             line = re.search(r"on Line: (\d+)", str(error))
             raise InputError(
-                f"{name}{f':{int(line[1]) + above}' if line else ''}: the rows do not fit the "
+                f"{name}{f':{int(line[1]) + header.above}' if line else ''}: the rows do not fit the "
                 "header; look for a stray quote or separator"
             ) from None
 
 
-def _cell_table(cells: Any, name: str, roles: Roles, spool: Path, above: int) -> Table:
+def _cell_table(cells: Any, name: str, roles: Roles, spool: Path, header: _Header) -> Table:
     (first,) = cells.limit(1).fetchall()
     headers = [(cell or "").strip() for cell in first]
     width = max(i for i, cell in enumerate(first) if cell) + 1
@@ -156,13 +169,13 @@ def _cell_table(cells: Any, name: str, roles: Roles, spool: Path, above: int) ->
         return f"trim(concat({', '.join(columns) or 'NULL'})) != ''"
 
     # In a table of one column, an empty cell is written "" to tell it from a blank line.
-    single = len(headers) == 1
-    kept = cells.filter(f"{cells.columns[0]} IS NOT NULL" if single else filled(cells.columns))
+    single = header.cells == 1
+    kept = cells.filter("cell0 IS NOT NULL" if single else filled(cells.columns))
     chosen = [f'{cells.columns[i]} AS "{k}"' for k, i in enumerate(found.values())]
     selected = kept.project(", ".join([*chosen, f"{filled(cells.columns[width:])} AS extra"]))
 
     def place(row: int) -> str:
-        return f"{name}:{above + _line_of(spool, row, single)}"
+        return f"{name}:{header.above + _line_of(spool, row, single)}"
 
     def batches() -> Iterator[Columns]:
         done = 0
@@ -171,7 +184,7 @@ def _cell_table(cells: Any, name: str, roles: Roles, spool: Path, above: int) ->
             if (row := pc.index(batch["extra"], True).as_py()) >= 0:
                 raise InputError(f"{place(done + row)}: the row has more cells than the header")
             done += len(batch)
-            yield dict(zip(found, batch.columns, strict=False))
+            yield dict(zip(found, map(unguarded, batch.columns[:-1]), strict=True))
 
     return Table(name, headers[:width], found, batches(), place)
 

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from beliefjax.errors import InputError
 from beliefjax.formats import files
-from beliefjax.formats.tables.cells import FORMULA_START, NUMBER, is_text
+from beliefjax.formats.tables.cells import guarded, is_text
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 
@@ -31,13 +31,6 @@ def vectors(rows: np.ndarray, empty: np.ndarray) -> pa.Array:
     return pa.ListArray.from_arrays(offsets, values.ravel(), mask=pa.array(empty))
 
 
-def _as_text(column: pa.Array) -> pa.Array:
-    """A spreadsheet would run a label that starts like a formula, but not after an apostrophe."""
-    column = column.cast(pa.string())
-    guarded = pc.replace_substring_regex(column, f"^('*{FORMULA_START})", r"'\1")
-    return pc.if_else(pc.match_substring_regex(column, f"^{NUMBER}$"), column, guarded)
-
-
 def _flat(table: pa.Table, entries: Mapping[str, Sequence[str]]) -> pa.Table:
     columns = {}
     for header, chunked in zip(table.column_names, table.columns, strict=True):
@@ -46,7 +39,7 @@ def _flat(table: pa.Table, entries: Mapping[str, Sequence[str]]) -> pa.Table:
             for i, name in enumerate(entries[header]):
                 columns[f"{header}_{name}"] = pc.list_element(column, i)
         else:
-            columns[header] = _as_text(column) if is_text(column) else column
+            columns[header] = guarded(column) if is_text(column) else column
     return pa.table(columns)
 
 
