@@ -16,6 +16,8 @@ from beliefjax.model.operator import Operator
 
 _ENTRIES_A_STEP = 2**19
 _ENTRIES_KEPT = 2**26
+_ENTRIES_REUSED = 2**22
+_FEWEST_TRACED = 1024
 
 
 def rows_at_once(operator: Operator, steps_kept: int = 0) -> int:
@@ -34,6 +36,17 @@ def _loss_is_negligible(operator: Operator, joint: Wide, steps: int) -> Array:
 
 def _stride(operator: Operator, codes: Array, *, gradient: bool) -> int:
     return strides.best_stride(operator, *codes.shape, gradient=gradient)
+
+
+def _rows_traced(operator: Operator, codes: Array) -> int:
+    """How many histories a gradient takes at once.
+
+    A large trace is fresh memory on every call, and faulting it in costs more than a second pass.
+    """
+    words = codes.shape[1] // _stride(operator, codes, gradient=True) + 1
+    reused = _ENTRIES_REUSED // ((operator.states + 1) * words)
+    rows = len(codes) if len(codes) <= reused else max(reused // 2, _FEWEST_TRACED)
+    return min(rows, rows_at_once(operator, codes.shape[1]))
 
 
 def _solve(
@@ -75,7 +88,7 @@ def propagate(
 
 
 def _propagate_forward(operator: Operator, start: Wide, codes: Array, every_state: bool) -> Any:
-    if len(codes) > rows_at_once(operator, codes.shape[1]):
+    if len(codes) > _rows_traced(operator, codes):
         return _in_chunks(operator, start, codes, every_state), (operator, start, codes, None)
     result, *kept = _solve(operator, start, codes, every_state, traced=True)
     return result, (operator, start, codes, kept)
@@ -120,7 +133,7 @@ def _propagate_backward(every_state: bool, residuals: Any, cotangents: Any) -> A
     if kept is not None:
         on_operator, on_start = _gradient(operator, start, codes, cotangent, kept)
     else:
-        pieces = chunks.split((start, codes, cotangent), rows_at_once(operator, codes.shape[1]))
+        pieces = chunks.split((start, codes, cotangent), _rows_traced(operator, codes))
         on_operator, on_start = jax.lax.scan(
             add_chunk, jax.tree.map(jnp.zeros_like, operator), pieces
         )

@@ -55,9 +55,12 @@ def as_text(file: IO[bytes], path: Location) -> IO[str]:
     while (block := file.read(_BLOCK)) and block.isascii() and b"\0" not in block:
         pass
     sample = block if b"\0" in block else block + file.readline()
-    match = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=2).best()
-    if match is None or "\0" in str(match):
+    matches = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=2)
+    # Bytes are hardly ever valid UTF-8 by chance, however odd their text looks.
+    texts = sorted((m for m in matches if "\0" not in str(m)), key=lambda m: m.encoding != "utf_8")
+    if not texts:
         raise InputError(f"{path}: this is not a text file")
+    match = texts[0]
     file.seek(0)
     return io.TextIOWrapper(file, "utf_8_sig" if match.encoding == "utf_8" else match.encoding)
 

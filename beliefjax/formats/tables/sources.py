@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial, reduce
-from itertools import islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import IO, Any, NamedTuple, NoReturn
 
@@ -29,6 +29,8 @@ Columns = dict[str, pa.Array]
 ROWS_AT_ONCE = 2**18
 _TITLE_LINES = 100
 _SPARE_CELLS = 3
+_END = "end-of-table-\x03"
+"""A last row of our own: DuckDB silently drops all that follows a quote that never closes."""
 
 
 @dataclass(frozen=True)
@@ -121,18 +123,21 @@ def _copy_from_header(text: IO[str], name: str, roles: Roles, spool: Path) -> _H
     with open(spool, "w", encoding="utf-8", newline="") as copy:
         copy.writelines(lines[above:])
         shutil.copyfileobj(text, copy)
+        copy.write(f"\n{_END}\n")
     return _Header(above, separator, lines[above].count(separator) + 1)
 
 
 def _line_of(spool: Path, row: int, single: bool) -> int:
-    """The line, from 1, on which a row starts."""
-    empty, quoted = re.compile(r"\s*" if single else r'[\s,;|"]*'), False
+    """The line, from 1, on which a row starts; the last row's, if there are not so many."""
+    empty, quoted, start = re.compile(r"\s*" if single else r'[\s,;|"]*'), False, 1
     with open(spool, encoding="utf-8") as lines:
-        for number, line in enumerate(lines, 1):  # noqa: B007
-            if not quoted and not empty.fullmatch(line) and (row := row - 1) < -1:
+        for number, line in enumerate(lines, 1):
+            if not quoted and not empty.fullmatch(line):
+                start, row = number, row - 1
+            if row < -1:
                 break
             quoted ^= line.count('"') % 2 == 1
-    return number
+    return start
 
 
 @contextmanager
@@ -152,14 +157,15 @@ def _delimited(text: IO[str], name: str, roles: Roles, spool: Path) -> Iterator[
             yield _cell_table(cells, name, roles, spool, header)
         except (duckdb.Error, OSError) as error:
             line = re.search(r"on Line: (\d+)", str(error))
-            raise InputError(
-                f"{name}{f':{int(line[1]) + header.above}' if line else ''}: the rows do not fit the "
-                "header; look for a stray quote or separator"
-            ) from None
+            place = f"{name}:{int(line[1]) + header.above}" if line else name
+            cause = "the rows do not fit the header; look for a stray quote or separator"
+            raise InputError(f"{place}: {cause}") from None
 
 
 def _cell_table(cells: Any, name: str, roles: Roles, spool: Path, header: _Header) -> Table:
-    (first,) = cells.limit(1).fetchall()
+    first = next(iter(cells.limit(1).fetchall()), ())
+    if not any(first):
+        raise InputError(f"{name}:{header.above + 1}: a quote opens and never closes")
     headers = [(cell or "").strip() for cell in first]
     width = max(i for i, cell in enumerate(first) if cell) + 1
     with located(name):
@@ -172,19 +178,22 @@ def _cell_table(cells: Any, name: str, roles: Roles, spool: Path, header: _Heade
     single = header.cells == 1
     kept = cells.filter("cell0 IS NOT NULL" if single else filled(cells.columns))
     chosen = [f'{cells.columns[i]} AS "{k}"' for k, i in enumerate(found.values())]
-    selected = kept.project(", ".join([*chosen, f"{filled(cells.columns[width:])} AS extra"]))
+    checks = [f"{filled(cells.columns[width:])} AS extra", f"cell0 = '{_END}' AS ended"]
+    selected = kept.project(", ".join([*chosen, *checks]))
 
     def place(row: int) -> str:
         return f"{name}:{header.above + _line_of(spool, row, single)}"
 
     def batches() -> Iterator[Columns]:
-        done = 0
-        for number, batch in enumerate(selected.to_arrow_reader(ROWS_AT_ONCE)):
-            batch = batch if number else batch[1:]
+        done, stream = 0, chain(selected.to_arrow_reader(ROWS_AT_ONCE), [None])
+        for number, (batch, following) in enumerate(pairwise(stream)):
+            if following is None and not batch["ended"][-1].as_py():
+                raise InputError(f"{place(done + len(batch))}: a quote opens and never closes")
+            batch = batch[int(number == 0) : len(batch) - (following is None)]
             if (row := pc.index(batch["extra"], True).as_py()) >= 0:
                 raise InputError(f"{place(done + row)}: the row has more cells than the header")
             done += len(batch)
-            yield dict(zip(found, map(unguarded, batch.columns[:-1]), strict=True))
+            yield dict(zip(found, map(unguarded, batch.columns[:-2]), strict=True))
 
     return Table(name, headers[:width], found, batches(), place)
 
