@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 from importlib import import_module
+from typing import NoReturn
 
 import cyclopts
 import platformdirs
@@ -82,18 +83,23 @@ def run(words: Sequence[str]) -> int:
     return BAD_INPUT
 
 
+def _terminate(number: int, _: object) -> NoReturn:
+    raise KeyboardInterrupt(number)
+
+
 def main() -> None:
     """The program. It alone changes JAX's settings, through variables that JAX reads on import."""
     os.environ["JAX_ENABLE_X64"] = "1"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("beliefjax"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     # Unwind on a polite kill too, so that no partial file stays behind.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    signal.signal(signal.SIGTERM, _terminate)
     try:
         status = run(sys.argv[1:])
         sys.stdout.flush()
-    except KeyboardInterrupt:
-        status = 128 + signal.SIGINT
+    except KeyboardInterrupt as stop:
+        # An ordinary exit would wait for a compiled kernel to finish.
+        os._exit(128 + (stop.args[0] if stop.args else signal.SIGINT))
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 1

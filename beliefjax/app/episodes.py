@@ -68,7 +68,7 @@ def filtered_blocks(model: POMDP, log: Log, terminal: Terminal) -> Iterator[Bloc
             for places, histories in batches(log, chosen, size):
                 result = filter_histories(model, histories)
                 step, seen = np.asarray(result.impossible_at), histories.initial_observations
-                if log._passive and seen is not None and (step >= 0).any():
+                if log.passive and seen is not None and (step >= 0).any():
                     step = _position(model, np.asarray(seen), step)
                 block.belief[places] = np.asarray(result.belief)[: len(places)]
                 block.log_likelihood[places] = np.asarray(result.log_likelihood)[: len(places)]

@@ -1,6 +1,5 @@
 """A task's model and log, read with progress shown."""
 
-from dataclasses import replace
 from functools import partial
 
 from beliefjax.app.arguments import column_map
@@ -9,7 +8,6 @@ from beliefjax.app.terminal import Terminal
 from beliefjax.errors import NoDiscountError
 from beliefjax.formats.logs import read_with_progress
 from beliefjax.loading import load_model
-from beliefjax.model.kernels import FactoredKernel
 from beliefjax.model.log import Log
 from beliefjax.model.pomdp import POMDP
 
@@ -32,7 +30,4 @@ def log_for(model: POMDP, path: str, columns: str | None, terminal: Terminal) ->
         log = read_with_progress(
             path, model, column_map(columns), partial(terminal.progress, "rows")
         )
-    if log._passive and model.initial_emission is None and isinstance(model.kernel, FactoredKernel):
-        # In a passive sequence, the first observation is emitted before any move.
-        model = replace(model, initial_emission=model.kernel.emission)
-    return model, log
+    return log.adapt(model), log

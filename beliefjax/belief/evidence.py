@@ -13,6 +13,7 @@ from beliefjax.compute.wide import Wide
 from beliefjax.errors import InputError
 from beliefjax.model.histories import UNSEEN, Histories, place
 from beliefjax.model.kernels import JointKernel, observation_rows
+from beliefjax.model.log import Log
 from beliefjax.model.names import Names
 from beliefjax.model.operator import Operator
 from beliefjax.model.pomdp import POMDP
@@ -46,7 +47,10 @@ def _check_rewards(kernel: JointKernel, logs: Histories) -> None:
 def admit(model: POMDP, logs: Histories) -> tuple[POMDP, Histories]:
     """Refuse known symbols that the model lacks, and drop what would only cause recompiling."""
     if not isinstance(logs, Histories):
-        raise TypeError(f"expected Histories, not {type(logs).__name__}: see Histories.from_arrays")
+        hint = "pass its .histories" if isinstance(logs, Log) else "see Histories.from_arrays"
+        raise TypeError(f"expected Histories, not {type(logs).__name__}: {hint}")
+    if logs.actions.ndim != 2:
+        raise InputError("Histories are a batch already; map over several batches, not over one")
     actions, _, observations = model.kernel.sizes
     _check_range("actions", logs.actions, actions, "actions")
     _check_range("next_observations", logs.next_observations, observations, "observations")
@@ -54,7 +58,8 @@ def admit(model: POMDP, logs: Histories) -> tuple[POMDP, Histories]:
     if model.initial_emission is None and first is not None:
         if not is_concrete(first) or (np.asarray(first) != UNSEEN).any():
             raise InputError(
-                "initial_observations were given, but the model has no initial_emission"
+                "initial_observations were given, but the model has no initial_emission; "
+                "for a passive log, filter with log.adapt(model)"
             )
         logs = replace(logs, initial_observations=None)
     _check_range("initial_observations", first, observations, "observations")

@@ -1,6 +1,6 @@
 """The belief after a history and its likelihood, for a whole log or one step at a time."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -15,20 +15,30 @@ from beliefjax.compute.wide import Wide
 from beliefjax.errors import InputError
 from beliefjax.model.histories import Histories
 from beliefjax.model.pomdp import POMDP
+from beliefjax.model.validation import checked_beliefs
 
 
 @jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Filtered:
     """Where each history leaves us. An impossible one has a belief of zeros."""
 
-    belief: Float[Array, "batch state"]
+    _belief: Float[Array, "batch state"]
     log_likelihood: Float[Array, " batch"]
     impossible_at: Int[Array, " batch"]
     """The first step of probability zero, or -1. The initial observation counts as step 0."""
     lengths: Int[Array, " batch"]
-    _joint: Wide = field(repr=False)
+    _joint: Wide
     """P(state, history), from which `update_belief` goes on with no state or digit lost."""
+
+    @property
+    def belief(self) -> Float[Array, "batch state"]:
+        """P(state | history). To go on from another belief, see `initial_belief`."""
+        return self._belief
+
+    def __repr__(self) -> str:
+        shown = ("belief", "log_likelihood", "impossible_at", "lengths")
+        return f"Filtered({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
 
 
 def _result(joint: Wide, possible: Array, logs: Histories) -> Filtered:
@@ -76,8 +86,21 @@ def _column(name: str, values: Any, batch: int) -> Any:
     return broadcast_to(array, (batch,))[:, None]
 
 
-def initial_belief(model: POMDP, batch: int = 1, observation: Any = None) -> Filtered:
-    """`batch` histories with no step yet, given the initial `observation` if there is one."""
+def initial_belief(
+    model: POMDP, batch: int = 1, observation: Any = None, *, belief: Any = None
+) -> Filtered:
+    """`batch` histories with no step yet, given the initial `observation` if there is one.
+
+    With `belief`, [S] or [B,S], they start from that instead of the model's start.
+    """
+    if belief is not None:
+        if observation is not None:
+            raise InputError("give an initial observation or a belief, not both")
+        rows = checked_beliefs(belief, model.start)
+        rows = jnp.broadcast_to(rows, (batch, len(rows))) if rows.ndim == 1 else rows
+        zeros = jnp.zeros(len(rows), jnp.int32)
+        joint = Wide.of(jnp.asarray(rows))
+        return Filtered(*joint.normalised(), jnp.where(rows.any(axis=1), -1, zeros), zeros, joint)
     empty = np.zeros((batch, 0), np.int32)
     first = None if observation is None else _column("observation", observation, batch)[:, 0]
     return filter_histories(model, Histories.from_arrays(empty, empty, initial_observations=first))
@@ -87,6 +110,8 @@ def update_belief(
     model: POMDP, filtered: Filtered, action: Any, observation: Any, reward: Any = None
 ) -> Filtered:
     """Extend each history by one step. The arguments are [B], or one value for all."""
+    if not isinstance(filtered, Filtered):
+        raise TypeError("expected a Filtered: wrap an array as initial_belief(model, belief=...)")
     batch, states = filtered.belief.shape
     if states != model.kernel.sizes[1]:
         raise InputError(f"the beliefs have {states} states, the model {model.kernel.sizes[1]}")

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,14 +30,19 @@ def runs(column: pa.Array, fail: cells.Fail) -> Runs:
         empty = pc.or_kleene(empty, pc.is_in(labels, pa.array(["", "nan"])))
     if (run := pc.index(empty, True).as_py()) >= 0:
         fail(ends[run] - lengths[run], "is empty")
+    if cells.is_text(labels) and (run := pc.index(labels, "NA").as_py()) >= 0:
+        others = pc.match_substring_regex(labels, r"^(NA|\D*\d+)$")
+        if pc.all(others).as_py():
+            fail(ends[run] - lengths[run], "is missing (NA)")
     return Runs(labels, lengths)
 
 
 def _times(column: pa.Array, fail: cells.Fail) -> pa.Array:
-    written = cells.text(column)
+    written = pc.replace_substring_regex(cells.text(column), " ?(UTC|GMT)$", "Z")
+    unit = "ns" if pc.any(pc.match_substring_regex(written, r"\.\d{7}")).as_py() else "us"
     zoned = pc.any(pc.match_substring_regex(written, r":\d\d(\.\d+)?(Z|[+-][\d:]+)$")).as_py()
     try:
-        return written.cast(pa.timestamp("us", "UTC" if zoned else None))
+        return written.cast(pa.timestamp(unit, "UTC" if zoned else None))
     except pa.ArrowInvalid as error:
         quoted = str(error).partition("'")[2].rpartition("' as")[0]
         row = max(pc.index(written, quoted).as_py(), 0)
@@ -47,6 +53,10 @@ def steps(column: pa.Array, fail: cells.Fail) -> np.ndarray:
     """Read a batch of the step column: numbers, or times."""
     if cells.is_text(column) and re.match(r"\s*\d{4}-\d\d-", column[0].as_py() or ""):
         column = _times(column, fail)
+    elif cells.is_text(column) and re.match(r"\s*\d{16}", column[0].as_py() or ""):
+        # A float cannot tell such numbers, as a clock's nanoseconds are, from their neighbours.
+        with suppress(pa.ArrowInvalid):
+            column = cells.text(column).cast(pa.int64())
     if pa.types.is_integer(column.type) or pa.types.is_temporal(column.type):
         values, empty = column.to_numpy(zero_copy_only=False), np.asarray(column.is_null())
     else:

@@ -1,5 +1,6 @@
 """The log table: one row a step, to and from histories."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
@@ -69,12 +70,30 @@ def _reward_decoder(kernel: JointKernel) -> Decoder:
     return rewards
 
 
-def _require_columns(table: Table, model: POMDP) -> None:
+def _check_columns(table: Table, roles: Roles, model: POMDP) -> None:
     there = f"its columns are {listing(table.headers)}. Map other headers with --columns"
-    if not {"observation", "next_observation", "reward"} & set(table.roles):
+    sees = {"observation", "next_observation"} & set(table.roles)
+    unread = len(table.headers) > len(table.roles) and "next_observation" not in roles.renamed
+    if not sees and ("reward" not in table.roles or unread):
+        there += ', or give "next_observation=" if nothing was seen' * ("reward" in table.roles)
         table.fail(None, f"it has no observation or next_observation column; {there}")
     if "action" not in table.roles and model.kernel.sizes[0] > 1:
         table.fail(None, f"it has no action column, and the model has several actions; {there}")
+    for role, header in roles.near_misses(table.headers, table.roles).items():
+        warnings.warn(
+            f'{table.name}: it has no {role} column, and "{header}" is not read; say '
+            f"--columns {role}={header} to use it, or --columns {role}= to do without",
+            stacklevel=4,
+        )
+
+
+def _warn_of_footers(table: Table, arranged: episodes.Arrangement, rows: Any, labels: Any) -> None:
+    if len(rows):
+        warnings.warn(
+            f'{table.place(arranged.row(rows[0]))}: the episode "{labels[0]}" has no action and no '
+            "observation, and counts as an empty history; if it is a note or a total, remove it",
+            stacklevel=5,
+        )
 
 
 def _assemble(table: Table, arranged: episodes.Arrangement, columns: dict[str, Any]) -> Log:
@@ -108,6 +127,9 @@ def _assemble(table: Table, arranged: episodes.Arrangement, columns: dict[str, A
         np.maximum(after[:-1], before[1:], out=after[:-1])
     initial = None if initial is None or (initial == UNSEEN).all() else initial
     labels = arranged.labels.to_numpy(zero_copy_only=False)
+    if "step" not in table.roles:
+        blank = (arranged.sizes == alone) & (initial is None or initial == UNSEEN)
+        _warn_of_footers(table, arranged, firsts[blank], labels[blank])
     return Log(labels, arranged.sizes - alone, firsts, columns, initial, passive)
 
 
@@ -132,11 +154,11 @@ def read_with_progress(
     decoders: dict[str, Decoder] = {"action": acted, "observation": seen, "next_observation": seen}
     if isinstance(model.kernel, JointKernel):
         decoders["reward"] = _reward_decoder(model.kernel)
-    with open_table(source, Roles(ROLES, ["episode", "step", *decoders], columns or {})) as table:
-        _require_columns(table, model)
+    roles = Roles(ROLES, ["episode", "step", *decoders], columns or {})
+    with open_table(source, roles) as table:
+        _check_columns(table, roles, model)
         log, arranged = read_rows(table, decoders, progress)
-        emits_first = log._passive and not isinstance(model.kernel, JointKernel)
-        if log._initial is not None and model.initial_emission is None and not emits_first:
+        if log._initial is not None and log.adapt(model).initial_emission is None:
             table.fail(
                 arranged.row(log._offsets[np.argmax(log._initial != UNSEEN)]),
                 "an episode starts with an observation, but the model has none before its first "

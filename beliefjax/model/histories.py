@@ -23,6 +23,8 @@ def place(name: str, index: Any) -> str:
 
 
 def _as_array(name: str, values: Any, shape: tuple[int, ...] | None) -> Any:
+    if np.ma.isMaskedArray(values):
+        values = np.where(values.mask, np.nan if name == "rewards" else np.int64(UNSEEN), values)
     try:
         array = np.asarray(values) if is_concrete(values) else jnp.asarray(values)
     except ValueError as error:
@@ -40,7 +42,9 @@ def _as_array(name: str, values: Any, shape: tuple[int, ...] | None) -> Any:
 
 def _indices(name: str, array: Any, used: Any, *, may_be_unseen: bool) -> Array:
     if not is_concrete((array, used)):
-        return jnp.where(used, jnp.asarray(array).astype(jnp.int32), 0)
+        # A cast would turn NaN or a fraction into a symbol; -1 makes its step impossible.
+        whole = jnp.where(array == jnp.floor(array), jnp.asarray(array).astype(jnp.int32), -1)
+        return jnp.where(used, whole, 0)
     array = np.where(used, array, 0)
     bad = (array < 0) | (array >= 2**31)
     if array.dtype.kind == "f":

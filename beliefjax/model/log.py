@@ -1,13 +1,15 @@
 """A whole log on the host: episodes of any lengths, stored end to end."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
 
 from beliefjax.compute.chunks import bucket
 from beliefjax.model.histories import UNSEEN, Histories
+from beliefjax.model.kernels import FactoredKernel
+from beliefjax.model.pomdp import POMDP
 
 _STEPS_AT_ONCE = 2**22
 
@@ -24,7 +26,15 @@ class Log:
     _steps: dict[str, np.ndarray]
     """By role: `action`, `next_observation`, and perhaps `reward`."""
     _initial: np.ndarray | None
-    _passive: bool = field(default=False)
+    passive: bool = False
+    """Whether it has no actions."""
+
+    def adapt(self, model: POMDP) -> POMDP:
+        """The model to filter with: a passive sequence's first observation precedes any move."""
+        kernel = model.kernel
+        if self.passive and model.initial_emission is None and isinstance(kernel, FactoredKernel):
+            return replace(model, initial_emission=kernel.emission)
+        return model
 
     @property
     def histories(self) -> Histories:

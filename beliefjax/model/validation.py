@@ -108,6 +108,17 @@ def check_distributions(name: str, array: Any, axes: int = 1, *, may_be_zero: bo
     _check_sums(name, np.where(may_be_zero & (sums == 0), 1, sums), [])
 
 
+def checked_beliefs(beliefs: Any, like: Any) -> Any:
+    """Beliefs [..., S], or rows of zeros, with the states and at least the precision of `like`."""
+    dtype, states = common_dtype(like, beliefs), like.shape[-1]
+    array = as_numbers("beliefs", beliefs)
+    if array.shape[-1:] != (states,):
+        raise InputError(f"beliefs has shape {array.shape}; it must be [..., {states}]")
+    check_distributions("beliefs", array, may_be_zero=True)
+    ready = isinstance(beliefs, jax.Array) and beliefs.dtype == dtype
+    return beliefs if ready else array.astype(dtype)
+
+
 def check_sparse_distributions(name: str, matrices: list[Any]) -> None:
     """`check_distributions` for a list of SciPy matrices."""
     for k, matrix in enumerate(matrices):

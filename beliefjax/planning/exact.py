@@ -36,19 +36,6 @@ def _decide(q_values: Array, beliefs: Array, reward: Array) -> Planned:
     return Planned(q_values, jnp.take_along_axis(q_values, action[..., None], -1)[..., 0], action)
 
 
-def _checked_beliefs(model: POMDP, beliefs: Any) -> Any:
-    dtype, states = validation.common_dtype(model.start, beliefs), model.kernel.sizes[1]
-    array = validation.as_numbers("beliefs", beliefs)
-    if array.shape[-1:] != (states,):
-        raise InputError(f"beliefs has shape {array.shape}; it must be [..., {states}]")
-    validation.check_distributions("beliefs", array, may_be_zero=True)
-    return (
-        beliefs
-        if isinstance(beliefs, jax.Array) and beliefs.dtype == dtype
-        else array.astype(dtype)
-    )
-
-
 class ExactPlanner:
     """`plan` for a job that comes in several batches, with the set-up done once."""
 
@@ -84,7 +71,7 @@ class ExactPlanner:
 
     def __call__(self, beliefs: Any, total: int | None = None) -> Planned:
         """Plan for one batch. `total` counts the beliefs of the whole job."""
-        beliefs = _checked_beliefs(self.model, beliefs)
+        beliefs = validation.checked_beliefs(beliefs, self.model.start)
         rows = beliefs if beliefs.ndim == 2 else beliefs.reshape(-1, beliefs.shape[-1])
         q_values = self._q_values(rows, max(total or 0, len(rows)))
         if beliefs.ndim != 2:

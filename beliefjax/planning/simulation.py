@@ -144,7 +144,8 @@ def simulate_part(
     decisions = total * steps if policy.uses_belief else 0
     unnamed = replace(model, names=Names())
     result = _simulate(unnamed, policy, key, numbers.astype(np.int32), steps, decisions)
-    if is_concrete(result) and np.isnan(result.returns).any():
+    # Unlike a conversion to NumPy, this wait lets Ctrl-C through.
+    if is_concrete(result) and np.isnan(result.returns.block_until_ready()).any():
         row, step = np.argwhere(np.isnan(result.propensities))[0]
         logs = result.histories
         seen = logs.next_observations[:, step - 1] if step else logs.initial_observations

@@ -128,3 +128,19 @@ def test_evidence_that_the_model_lacks_is_refused():
         bj.filter_histories(joint, bj.Histories.from_arrays([[0]], [[0]], [[0.25]]))
     with pytest.raises(bj.InputError, match="no initial_emission"):
         bj.filter_histories(joint, bj.Histories.from_arrays([[0]], [[0]], None, None, [1]))
+
+
+def test_a_missing_observation_is_never_taken_for_a_symbol():
+    model = bj.load_model("tiger")
+
+    def filtered(seen):
+        return bj.filter_histories(model, bj.Histories.from_arrays([[0, 0]], seen))
+
+    assert filtered(np.ma.array([[0, 0]], mask=[[0, 1]])).belief[0, 0] == pytest.approx(0.85)
+    assert jax.jit(filtered)(np.array([[0, np.nan]])).impossible_at[0] == 1
+
+
+def test_updating_goes_on_from_a_given_belief():
+    model = bj.load_model("tiger")
+    after = bj.update_belief(model, bj.initial_belief(model, belief=[0.9, 0.1]), 0, 0)
+    assert after.belief[0, 0] == pytest.approx(0.9 * 0.85 / (0.9 * 0.85 + 0.1 * 0.15))

@@ -110,7 +110,7 @@ def test_labels_are_names_and_not_positions(read):
 
 
 def test_a_passive_sequence_starts_with_an_observation(read):
-    logs = read("day,observation\nmon,2\ntue,\nwed,0\n", bj.load_model("random:2,1,3")).histories
+    logs = read("note,observation\nmon,2\ntue,\nwed,0\n", bj.load_model("random:2,1,3")).histories
     found = jax.tree.map(np.ndarray.tolist, jax.device_get(logs))
     assert found == bj.Histories([[0, 0]], [[bj.UNSEEN, 0]], None, [2], [2])
 
@@ -156,3 +156,56 @@ def test_a_missing_step_is_mentioned(read):
 def test_a_fault_is_named_with_its_line(content, message, read):
     with pytest.raises(bj.InputError, match=f"log.csv{message}"):
         read(content)
+
+
+@pytest.mark.parametrize(
+    ("header", "role"),
+    [
+        ("episode_id,step,action,reward,next_observation", "episode"),
+        ("Patient ID,step,action,reward,next_observation", "episode"),
+        ("episode,timestep,action,reward,next_observation", "step"),
+        ("episode,step,action,rew,next_observation", "reward"),
+    ],
+)
+def test_a_header_that_nearly_matches_is_pointed_out(read, header, role):
+    text = "\n".join([header, *ROWS[:3]])
+    with pytest.warns(UserWarning, match=f"no {role} column"):
+        read(text)
+    assert len(read(text, columns={role: ""})) == 1
+
+
+def test_rewards_alone_do_not_hide_a_missing_observation_column(read):
+    text = CLEAN.replace("next_observation", "heard")
+    with pytest.raises(bj.InputError, match="no observation or next_observation"):
+        read(text)
+    assert len(read(text, columns={"next_observation": ""})) == 2
+
+
+def test_footers_and_missing_episodes_do_not_pass_as_episodes(read):
+    text = "episode,action,next_observation\n1,listen,tiger-left\n"
+    with pytest.warns(UserWarning, match='log.csv:3: the episode "Total"'):
+        read(text + "Total,,\n")
+    with pytest.raises(bj.InputError, match=":3: the episode is missing"):
+        read(text + "NA,listen,tiger-left\n")
+
+
+@pytest.mark.parametrize(
+    "stem", ["170000000000000000{}", "2024-01-01T10:00:00.12345678{}", "2024-01-01 10:00:0{} UTC"]
+)
+def test_steps_from_a_clock_keep_their_order(read, stem):
+    log = read(f"step,action,next_observation\n{stem.format(2)},1,0\n{stem.format(1)},2,0")
+    assert_array_equal(log.histories.actions, [[2, 1]])
+
+
+def test_a_frame_may_have_an_index_and_mixed_cells():
+    columns = {"episode": [2, 1], "action": ["listen", 2], 7: [0, 1]}
+    frame = pd.DataFrame(columns).set_index("episode")
+    log = bj.read_log(frame, bj.load_model("tiger"), columns={"next_observation": "7"})
+    assert_array_equal(log.histories.actions, [[2], [0]])
+
+
+def test_a_passive_log_adapts_its_model():
+    model = bj.load_model("random:3,1,2")
+    log = bj.read_log(pd.DataFrame({"observation": [True]}), model)
+    expected = np.log(model.start @ model.kernel.emission.dense()[0, :, 1])
+    assert bj.log_likelihood(log.adapt(model), log.histories)[0] == pytest.approx(expected)

@@ -20,7 +20,7 @@ def describe(model: POMDP) -> Report:
     }
     lines = [f"{kind}: {len(labels):,} ({listing(labels)})" for kind, labels in names.items()]
     lines += [
-        f"discount: {model.discount}",
+        f"discount: {model.discount!s}",
         f"Rewards are {'' if joint else 'not '}evidence about the state.",
         f"{'An' if first else 'No'} observation comes before the first action.",
     ]

@@ -37,7 +37,7 @@ def run(task: Plan, terminal: Terminal) -> Report:
             blocks, count = filtered_blocks(model, log, terminal), len(log)
         for block in blocks:
             with terminal.timing("planning"):
-                planned = jax.device_get(planner(block.belief, count))
+                planned = jax.device_get(jax.block_until_ready(planner(block.belief, count)))
             rows, none = len(block.episodes), block.impossible
             value, action = planned.value[:rows], np.where(none, -1, planned.action[:rows])
             more = {

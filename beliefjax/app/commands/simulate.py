@@ -61,7 +61,7 @@ def run(task: Simulate, terminal: Terminal) -> Report:
     lines = [
         f"value: {mean:.6g}, standard error {error:.2g}",
         f"This is the mean return of {task.episodes:,} episodes of {task.steps:,} steps, "
-        f"discounted by {model.discount}.",
+        f"discounted by {model.discount:.7g}.",
     ]
     values = {"value": float(mean), "standard_error": error, "steps": task.steps}
     return Report(values, lines + [f"Wrote {task.out}."] * (task.out is not None))

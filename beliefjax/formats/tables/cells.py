@@ -116,6 +116,8 @@ class Vocabulary:
         # Where the names are other numbers, a stray number is a mistake and not a position.
         if all(key == i for i, key in enumerate(loose) if isinstance(key, int)):
             self._near |= {i: i for i in range(len(names))}
+        if set(loose) == {0, 1}:
+            self._near |= {"false": loose.index(0), "true": loose.index(1)}
 
     @staticmethod
     def _loose(label: str) -> str | int:

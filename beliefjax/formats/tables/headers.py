@@ -7,6 +7,17 @@ from dataclasses import dataclass, field
 from beliefjax.errors import InputError
 from beliefjax.model.names import listing
 
+_USUAL = {
+    "episode": r"(ep|episode|traj|trajectory|seq|sequence|run|session|trial|subject|participant"
+    r"|patient|person|user|unit)?s?(id|no|nr|num|number|index|idx)?(?<=.)",
+    "step": r"t|.*(step|time|timestamp|date)s?(id|no|nr|num|number|index|idx)?|day|period|turn",
+    "observation": r"o|(obs|observation|state)s?t?",
+    "next_observation": r"(next|new)(obs|observation|state)s?|(obs|observation)(next|after|'|2)",
+    "action": r"a|(act|action)s?(id|taken)?",
+    "reward": r"r|(rew|reward)s?t?",
+}
+"""Other headers that people give a role, in their plain form."""
+
 
 def plain(header: str) -> str:
     """A header without what people vary: case, and the marks between words."""
@@ -48,3 +59,14 @@ class Roles:
             if places and role in self.wanted:
                 found[role] = places[0]
         return found
+
+    def near_misses(self, headers: Sequence[str], found: Mapping[str, int]) -> dict[str, str]:
+        """For each wanted role that is absent, an unread header that may have been meant for it."""
+        taken = {plain(header) for header in self.sought.values()}
+        return {
+            role: header
+            for role in self.wanted
+            for header in reversed(headers)
+            if role not in found and role not in self.renamed and plain(header) not in taken
+            if re.fullmatch(_USUAL.get(role, role), plain(header))
+        }

@@ -78,15 +78,24 @@ def _typed(name: str, headers: list[str], roles: Roles, read: Any, rows: int) ->
 
 
 def _frame(source: Any, roles: Roles) -> Table:
-    if isinstance(source, pa.Table) or narwhals.dependencies.is_into_dataframe(source):
-        frame = narwhals.from_native(source, eager_only=True)
-    else:
+    if narwhals.dependencies.is_pandas_dataframe(source):
+        levels = [name for name in source.index.names if name is not None and name not in source]
+        source = (source.reset_index(levels) if levels else source).rename(columns=str)
+    elif not (isinstance(source, pa.Table) or narwhals.dependencies.is_into_dataframe(source)):
         raise TypeError(f"expected a path or a data frame, not {type(source).__name__}")
+    frame = narwhals.from_native(source, eager_only=True)
+
+    def column(header: str) -> Any:
+        try:
+            return frame[header].to_arrow()
+        except (pa.ArrowTypeError, pa.ArrowInvalid):
+            # A column of Python objects may mix names and numbers.
+            return pa.array([None if cell is None else str(cell) for cell in frame[header]])
 
     def read(chosen: list[str]) -> Iterator[pa.RecordBatch]:
-        return pa.table({h: frame[h].to_arrow() for h in chosen}).to_batches(ROWS_AT_ONCE)
+        return pa.table({header: column(header) for header in chosen}).to_batches(ROWS_AT_ONCE)
 
-    return _typed("the frame", list(map(str, frame.columns)), roles, read, len(frame))
+    return _typed("the frame", frame.columns, roles, read, len(frame))
 
 
 def _parquet(file: Any, name: str, roles: Roles) -> Table:
@@ -185,7 +194,8 @@ def _cell_table(cells: Any, name: str, roles: Roles, spool: Path, header: _Heade
         return f"{name}:{header.above + _line_of(spool, row, single)}"
 
     def batches() -> Iterator[Columns]:
-        done, stream = 0, chain(selected.to_arrow_reader(ROWS_AT_ONCE), [None])
+        stream: Iterator[Any] = chain(selected.to_arrow_reader(ROWS_AT_ONCE), [None])
+        done = 0
         for number, (batch, following) in enumerate(pairwise(stream)):
             if following is None and not batch["ended"][-1].as_py():
                 raise InputError(f"{place(done + len(batch))}: a quote opens and never closes")
