@@ -9,38 +9,65 @@ from .belief.paths import filtered_beliefs, most_likely_states, smoothed_beliefs
 from .errors import InputError, TooCostlyError
 from .formats.logs import read_log, write_log
 from .formats.models import save_model
+from .formats.policies.choice import load_policy, load_solution, save_policy
 from .loading import load_model
 from .model.histories import UNSEEN, Histories
 from .model.log import Log
 from .model.pomdp import POMDP
 from .planning.exact import Planned, plan
+from .planning.graphpolicy import GraphPolicy
+from .planning.mdp import (
+    MDPSolution,
+    backward_induction,
+    policy_iteration,
+    policy_values,
+    value_iteration,
+)
 from .planning.policies import belief_policy, lookahead_policy, tabular_policy
 from .planning.simulation import Simulated, simulate
+from .planning.vectorpolicy import VectorPolicy
+from .solving.relaxations import fast_informed_bound, qmdp
+from .solving.solution import Solution
+from .solving.solver import solve
 
 __all__ = [
     "POMDP",
     "UNSEEN",
     "Filtered",
+    "GraphPolicy",
     "Histories",
     "InputError",
     "Log",
+    "MDPSolution",
     "Planned",
     "Simulated",
+    "Solution",
     "TooCostlyError",
+    "VectorPolicy",
+    "backward_induction",
     "belief_policy",
+    "fast_informed_bound",
     "filter_histories",
     "filtered_beliefs",
     "initial_belief",
     "load_model",
+    "load_policy",
+    "load_solution",
     "log_likelihood",
     "lookahead_policy",
     "most_likely_states",
     "plan",
+    "policy_iteration",
+    "policy_values",
+    "qmdp",
     "read_log",
     "save_model",
+    "save_policy",
     "simulate",
     "smoothed_beliefs",
+    "solve",
     "tabular_policy",
     "update_belief",
+    "value_iteration",
     "write_log",
 ]

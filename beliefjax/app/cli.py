@@ -40,7 +40,7 @@ def _from_config(
 def _parser() -> cyclopts.App:
     app = cyclopts.App(
         name="beliefjax",
-        help="Filter, plan and simulate with hidden state.",
+        help="Filter, plan, solve and simulate with hidden state.",
         help_format="plaintext",
         default_parameter=cyclopts.Parameter(negative=()),
     )
@@ -55,7 +55,7 @@ def _refuse_to_overwrite_an_input(task: Task) -> None:
     paths = {k: v for k, v in paths.items() if isinstance(v, str) and os.path.isfile(v)}
     out = paths.pop("out", None)
     for name, path in paths.items():
-        if out is not None and os.path.samefile(out, path):
+        if out is not None and name != "resume" and os.path.samefile(out, path):
             raise InputError(f"{out}: this is also the {name}; write the result to another file")
 
 

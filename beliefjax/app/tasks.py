@@ -53,6 +53,8 @@ class Plan(ModelTask):
     _: KW_ONLY
     horizon: Annotated[int, Field(ge=0)]
     """How many decisions are left."""
+    leaves: a.File | None = None
+    """A policy file whose value follows the last decision. The result is then a bound."""
     columns: a.Columns = None
     max_cost: a.MaxCost = None
     out: a.TableOut = None
@@ -64,25 +66,52 @@ class Simulate(ModelTask):
 
     episodes: a.Count = 1000
     """How many episodes."""
-    steps: a.Count = 100
-    """How many actions in each."""
+    steps: a.Count | None = None
+    """How many actions in each: by default 100, or the horizon that the policy was solved for."""
     seed: a.Seed = 0
     policy: a.File | None = None
-    """A table with the columns observation, action, probability, and optionally step."""
+    """What solve wrote; an .alpha, .pg or .policy file; or a table of observation, action and
+    probability."""
+    graph: bool = False
+    """Follow the saved solution's graph and track no belief: much faster on a large model."""
     horizon: a.Count | None = None
     """Instead of a policy file: at each step, plan exactly this many decisions ahead."""
     max_cost: a.MaxCost = None
     out: a.TableOut = None
 
 
+@dataclass(config=a.STRICT, kw_only=True)
+class Solve(ModelTask):
+    """Bound the optimal value from both sides, and find a policy that earns the lower bound."""
+
+    horizon: a.Count | None = None
+    """How many decisions there are. Without it they never end, and the discount must be under 1."""
+    exact: bool = False
+    """Run exact value iteration, and close the gap to 1e-8."""
+    time: Annotated[float | None, Field(gt=0)] = None
+    """Stop after this many seconds of solving. Ctrl-C stops too, and keeps the policy."""
+    gap: Annotated[float | None, Field(ge=0)] = None
+    """Stop when the bounds are this close (0.001)."""
+    memory: Annotated[float, Field(gt=0)] = 4
+    """Stop before solving takes this many GiB."""
+    seed: a.Seed = 0
+    resume: a.File | None = None
+    """Go on from a solution that --out wrote as .npz."""
+    out: a.File | None = None
+    """Write the policy: as .npz (our own), .alpha, .pg, .policy or Graphviz (.dot)."""
+
+
 @dataclass(config=a.STRICT)
 class Convert(ModelTask):
-    """Write a model in another format."""
+    """Write a model, or a policy for it, in another format."""
 
     out: a.File
     """A name in .POMDP for Cassandra's format, or in .npz for our own; add .gz to pack it."""
+    _: KW_ONLY
+    policy: a.File | None = None
+    """Write this policy of the model instead: as .npz, .alpha, .pg, .policy or Graphviz (.dot)."""
 
 
 TASKS: dict[str, type[Task]] = {
-    task.__name__.lower(): task for task in (Check, Filter, Plan, Simulate, Convert)
+    task.__name__.lower(): task for task in (Check, Filter, Plan, Simulate, Solve, Convert)
 }

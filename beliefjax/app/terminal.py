@@ -16,7 +16,7 @@ from rich.progress import Progress, TaskID
 from rich.table import Table
 from rich.text import Text
 
-_SECONDS_BETWEEN_LINES = 5
+_SECONDS_BETWEEN_LINES = 2
 
 
 @dataclass
@@ -72,10 +72,20 @@ class Terminal:
         if doing not in self._tasks:
             self._tasks[doing] = self._bars.add_task(doing, total=total)
         self._bars.update(self._tasks[doing], completed=done)
-        due = time.monotonic() > self._last_line + _SECONDS_BETWEEN_LINES
-        if self._bars.disable and due and done != total:
+        if done != total:
+            self._now_and_then(f"{doing}: {done:,.0f}" + (f" of {total:,.0f}" if total else ""))
+
+    def status(self, text: str) -> None:
+        """Say how work that has no known end is going."""
+        if "" not in self._tasks:
+            self._tasks[""] = self._bars.add_task(text, total=None)
+        self._bars.update(self._tasks[""], description=text)
+        self._now_and_then(text)
+
+    def _now_and_then(self, text: str) -> None:
+        if self._bars.disable and time.monotonic() > self._last_line + _SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
-            self.say(f"{doing}: {done:,.0f}" + (f" of {total:,.0f}" if total else ""))
+            self.say(text)
 
     @contextmanager
     def timing(self, doing: str) -> Iterator[None]:

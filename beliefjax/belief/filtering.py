@@ -96,7 +96,7 @@ def initial_belief(
     if belief is not None:
         if observation is not None:
             raise InputError("give an initial observation or a belief, not both")
-        rows = checked_beliefs(belief, model.start)
+        rows = checked_beliefs(belief, len(model.start), model.start)
         rows = jnp.broadcast_to(rows, (batch, len(rows))) if rows.ndim == 1 else rows
         zeros = jnp.zeros(len(rows), jnp.int32)
         joint = Wide.of(jnp.asarray(rows))

@@ -17,14 +17,16 @@ SIGNATURE = b"PK\x03\x04"
 MOST_BYTES = 2**33
 
 
-def write(path: Location, kind: str, version: int, header: dict, arrays: dict[str, Any]) -> None:
+def write(
+    path: Location, kind: str, version: int, header: dict, arrays: dict, *, packed: bool = True
+) -> None:
     """Store arrays under a header that names their format."""
     text = json.dumps({"format": f"beliefjax-{kind}", "version": version, **header})
     # A zip file is written with seeks, which gzip around it would not allow.
-    packed = io.BytesIO()
-    np.savez_compressed(packed, header=np.frombuffer(text.encode(), np.uint8), **arrays)
+    whole, save = io.BytesIO(), np.savez_compressed if packed else np.savez
+    save(whole, header=np.frombuffer(text.encode(), np.uint8), **arrays)
     with replacing(path) as file:
-        file.write(packed.getbuffer())
+        file.write(whole.getbuffer())
 
 
 @contextmanager

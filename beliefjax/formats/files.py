@@ -6,7 +6,7 @@ import os
 import secrets
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,8 +16,15 @@ from beliefjax.errors import InputError
 
 Location = str | os.PathLike[str]
 
+TABLES = (".csv", ".tsv", ".parquet")
+MOST_CHARACTERS = 2**29
+
 _BLOCK = 2**20
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
+
+
+class _TrialError(Exception):
+    pass
 
 
 def extension(path: Location) -> str:
@@ -63,6 +70,20 @@ def as_text(file: IO[bytes], path: Location) -> IO[str]:
     match = texts[0]
     file.seek(0)
     return io.TextIOWrapper(file, "utf_8_sig" if match.encoding == "utf_8" else match.encoding)
+
+
+def whole_text(file: IO[bytes], path: Location) -> str:
+    """All of `as_text`, within a limit."""
+    text = as_text(file, path).read(MOST_CHARACTERS + 1)
+    if len(text) > MOST_CHARACTERS:
+        raise InputError(f"{path}: it has over {MOST_CHARACTERS:,} characters, which is the limit")
+    return text
+
+
+def require_writable(path: Location) -> None:
+    """Refuse now what `replacing` would refuse after long work."""
+    with suppress(_TrialError), replacing(path):
+        raise _TrialError
 
 
 @contextmanager

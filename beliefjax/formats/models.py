@@ -3,15 +3,26 @@
 from typing import Any
 
 from beliefjax.errors import InputError, located
-from beliefjax.formats import archive, files, native
+from beliefjax.formats import archive, files, markup, native
 from beliefjax.formats.cassandra import reader, writer
 from beliefjax.formats.files import Location
+from beliefjax.formats.pomdpx import reader as pomdpx
 from beliefjax.model.pomdp import POMDP
 
-MOST_CHARACTERS = 2**29
 _CASSANDRA = (".pomdp", ".mdp")
-_TABLES = (".csv", ".tsv", ".parquet")
-_FOREIGN = (*_TABLES, ".pomdpx", ".xml", ".json", ".txt", ".toml", ".alpha", ".pg", ".policy")
+_FOREIGN = (
+    *files.TABLES,
+    ".pomdpx",
+    ".dot",
+    ".gv",
+    ".xml",
+    ".json",
+    ".txt",
+    ".toml",
+    ".alpha",
+    ".pg",
+    ".policy",
+)
 
 
 def read_model(path: Location, dtype: Any, discount: float | None) -> POMDP:
@@ -19,12 +30,10 @@ def read_model(path: Location, dtype: Any, discount: float | None) -> POMDP:
     with files.reading(path) as file:
         if files.signature(file) == archive.SIGNATURE:
             return native.read(file, path, dtype)
-        if files.extension(path) in _TABLES:
+        if files.extension(path) in files.TABLES:
             raise InputError(f"{path}: this is a table, and a model is needed here")
-        text = files.as_text(file, path).read(MOST_CHARACTERS + 1)
-    if len(text) > MOST_CHARACTERS:
-        raise InputError(f"{path}: it has over {MOST_CHARACTERS:,} characters, which is the limit")
-    return reader.parse(text, str(path), dtype, discount)
+        text = files.whole_text(file, path)
+    return (pomdpx if markup.is_markup(text) else reader).parse(text, str(path), dtype, discount)
 
 
 def save_model(path: Location, model: POMDP) -> None:

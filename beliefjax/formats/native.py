@@ -1,6 +1,6 @@
 """Our own model format, which holds any model exactly. `docs/formats.md` lists its arrays."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import IO, Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from beliefjax.model.kernels import FactoredKernel
 from beliefjax.model.limits import require_size
 from beliefjax.model.pomdp import POMDP
 from beliefjax.model.rewards import Rewards, rewards_of, with_payoff
+from beliefjax.model.validation import whole_number
 
 VERSION = 1
 _CSR = ("data", "indices", "indptr")
@@ -85,4 +86,9 @@ def read(file: IO[bytes], path: Location, dtype: Any) -> POMDP:
             )
             if "payoff.table" in arrays:
                 model = _with_stored_payoff(model, arrays)
-        return model.with_names(**header["names"])
+        names = dict(header["names"])
+        visible = whole_number("visible", names.pop("visible", 1), 1)
+        if states % visible:
+            raise InputError(f"its {states} states do not divide into {visible} observed values")
+        model = model.with_names(**names)
+        return replace(model, names=replace(model.names, visible=visible))

@@ -103,6 +103,10 @@ class FactoredKernel:
         pulled = self.transition.transposed().product(choice.ravel(), weighed.reshape(-1, states))
         return pulled.reshape(weighed.shape)
 
+    def expectations(self, values: Float[Array, " state"]) -> Float[Array, "action state"]:
+        """The mean of the next state's value."""
+        return self.transition.transposed().products(values[:, None])[..., 0].T
+
     def sampler(self) -> Draw:
         """A function that simulates one step."""
         moves, emits = Sampler.of(self.transition), Sampler.of(self.emission)
@@ -174,6 +178,9 @@ class JointKernel:
 
     def pull_all(self, values: Array) -> Array:
         return einsum("aijz,nj->nazi", jax.lax.collapse(self.probabilities, 3), values)
+
+    def expectations(self, values: Array) -> Array:
+        return einsum("aijor,j->ai", self.probabilities, values)
 
     def sampler(self) -> Draw:
         table = jax.lax.collapse(self.probabilities, 3)

@@ -38,3 +38,5 @@ class Names:
     states: tuple[str, ...] | None = None
     actions: tuple[str, ...] | None = None
     observations: tuple[str, ...] | None = None
+    visible: int = 1
+    """The values of POMDPX's fully observed variables, by which SARSOP's policies are split."""

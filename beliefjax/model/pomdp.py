@@ -142,7 +142,7 @@ class POMDP:
     ) -> "POMDP":
         """The same model with these labels, which logs, files and results then use."""
         given = {"actions": actions, "states": states, "observations": observations}
-        names = {
+        names: dict[str, Any] = {
             kind: checked_labels(kind, labels, count)
             for (kind, labels), count in zip(given.items(), self.kernel.sizes, strict=True)
             if labels is not None

@@ -108,9 +108,16 @@ def check_distributions(name: str, array: Any, axes: int = 1, *, may_be_zero: bo
     _check_sums(name, np.where(may_be_zero & (sums == 0), 1, sums), [])
 
 
-def checked_beliefs(beliefs: Any, like: Any) -> Any:
-    """Beliefs [..., S], or rows of zeros, with the states and at least the precision of `like`."""
-    dtype, states = common_dtype(like, beliefs), like.shape[-1]
+def checked_horizon(horizon: Any, discount: Any) -> int | None:
+    """A number of steps, or None for no end, which needs a discount under 1."""
+    if horizon is None and is_concrete(discount) and float(discount) == 1:
+        raise InputError("the discount is 1, so give a horizon (--horizon) or another discount")
+    return None if horizon is None else whole_number("horizon", horizon, 1)
+
+
+def checked_beliefs(beliefs: Any, states: int, *others: Any) -> Any:
+    """Beliefs [..., S], or rows of zeros, with at least the precision of the other arrays."""
+    dtype = common_dtype(beliefs, *others)
     array = as_numbers("beliefs", beliefs)
     if array.shape[-1:] != (states,):
         raise InputError(f"beliefs has shape {array.shape}; it must be [..., {states}]")

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from beliefjax.errors import InputError
 from beliefjax.model import validation
@@ -14,34 +14,7 @@ from beliefjax.model.histories import UNSEEN
 from beliefjax.model.pomdp import POMDP
 from beliefjax.planning import costs
 from beliefjax.planning.exact import ExactPlanner
-
-
-@dataclass(frozen=True)
-class Situation:
-    """What each episode knows when it acts."""
-
-    step: Int[Array, ""]
-    observation: Int[Array, " batch"]
-    """The latest, or `UNSEEN` before the first."""
-    belief: Float[Array, "batch state"] | None
-    memory: Int[Array, " batch"]
-    """What the policy chose to remember at the step before; at first, 0."""
-    decisions: int
-    """How many the whole job takes, for a policy that weighs its set-up against them."""
-
-
-class Policy(Protocol):
-    """A pytree that gives each action's probability."""
-
-    @property
-    def uses_belief(self) -> bool:
-        """Whether the belief must be tracked."""
-
-    def check(self, model: POMDP, steps: int) -> None:
-        """Refuse a model, or a length of episode, that the policy was not made for."""
-
-    def decide(self, situation: Situation) -> tuple[Array, Array]:
-        """Probabilities [B,A], or actions [B] where they are certain; and the new memory."""
+from beliefjax.planning.situation import Policy, Situation
 
 
 @jax.tree_util.register_dataclass

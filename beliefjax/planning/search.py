@@ -19,6 +19,8 @@ from beliefjax.compute.chunks import bucket
 from beliefjax.model.kernels import HostAction
 from beliefjax.model.pomdp import POMDP
 from beliefjax.planning import costs, frontier, stages, tree
+from beliefjax.planning.pruning import essential
+from beliefjax.planning.vectors import Prune, undominated
 
 _SHARE = 0.2
 _PROBE = costs.PER_SECOND
@@ -27,6 +29,7 @@ _WORTH_A_SURVEY = 0.05 * costs.PER_SECOND
 _DENSE_BATCH = 2**23
 _MOST_EDGES = 2**24
 _STAGES_KEPT = 8
+_LEAST_PRUNING = 0.05 * costs.PER_SECOND
 
 
 class _End:
@@ -67,12 +70,17 @@ class _Route(NamedTuple):
 class Planner:
     """Q_H for any number of batches, which share the work done from the last decision backward."""
 
-    def __init__(self, model: POMDP, horizon: int, max_cost: float) -> None:
+    def __init__(
+        self, model: POMDP, horizon: int, max_cost: float, leaves: np.ndarray | None = None
+    ) -> None:
         self.model, self.horizon, self.max_cost = model, horizon, max_cost
         self.reward = np.asarray(model.reward, np.float64)
-        self.stages = {1: stages.first_stage(self.reward)}
-        self.sizes = {1: len(self.reward)}
+        known, first = (1, self.reward) if leaves is None else (0, leaves)
+        self.stages = {known: stages.first_stage(first)}
+        self.sizes = {known: len(first)}
         self.backward = _End(self._extend() for _ in iter(int, 1))
+        self._thinnest = (known, self.stages[known])
+        self.pruning = _End(self._thin() for _ in iter(int, 1))
 
     @cached_property
     def _actions(self) -> list[HostAction]:
@@ -83,15 +91,25 @@ class Planner:
         """The forward search's view of the model."""
         return frontier.Expander(self._actions, self.reward, float(self.model.discount))
 
-    def _extend(self) -> costs.Metered[None]:
-        known, discount = max(self.stages), float(self.model.discount)
+    def _step(self, known: int, stage: stages.Stage, prune: Prune) -> costs.Metered[stages.Stage]:
         yield 100 * costs.HOST_CALL if known < self.horizon else np.inf
-        stage = yield from stages.next_stage(
-            self._actions, self.reward, discount, self.stages[known]
-        )
-        self.stages[known + 1], self.sizes[known + 1] = stage, stage.size
+        discount = float(self.model.discount)
+        stage = yield from stages.next_stage(self._actions, self.reward, discount, stage, prune)
+        if known + 1 not in self.stages or stage.size < self.sizes[known + 1]:
+            self.stages[known + 1], self.sizes[known + 1] = stage, stage.size
         if known > _STAGES_KEPT:
-            del self.stages[known + 1 - _STAGES_KEPT]
+            self.stages.pop(known + 1 - _STAGES_KEPT, None)
+        return stage
+
+    def _extend(self) -> costs.Metered[None]:
+        """A step with pointwise pruning, which is quick, but lets the sets grow."""
+        yield from self._step(max(self.stages), self.stages[max(self.stages)], undominated)
+
+    def _thin(self) -> costs.Metered[None]:
+        """A step of incremental pruning, which is slow, and keeps them as small as they can be."""
+        known, stage = self._thinnest
+        yield _LEAST_PRUNING if known < 2 else 0
+        self._thinnest = (known + 1, (yield from self._step(known, stage, essential)))
 
     def q_values(self, beliefs: Any, total: int) -> Any:
         """Q [n, A] for beliefs [n, S], which are n of the `total` that the job holds."""
@@ -180,7 +198,8 @@ class _Search:
             hoped = cost if is_concrete(self.beliefs) else cost + _WORTH_A_SURVEY
             budget = _SHARE * hoped if cost <= planner.max_cost else _PROBE
             bids: list[tuple[float, int, _End]] = []
-            for end, repeats in ((planner.backward, 1.0), (self.forward, self.repeats)):
+            ends = ((planner.backward, 1.0), (planner.pruning, 1.0), (self.forward, self.repeats))
+            for end, repeats in ends:
                 bid = (end.spent + end.price) * repeats
                 steady = bid + end.projected(gap) * repeats if bid > budget else bid
                 if bid <= budget or steady <= min(cost, planner.max_cost):

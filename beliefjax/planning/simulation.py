@@ -20,7 +20,8 @@ from beliefjax.model.kernels import Drawn
 from beliefjax.model.names import Names
 from beliefjax.model.pomdp import POMDP
 from beliefjax.model.validation import SUM_TOLERANCE, whole_number
-from beliefjax.planning.policies import Policy, Situation, tabular_policy
+from beliefjax.planning.policies import tabular_policy
+from beliefjax.planning.situation import Policy, Situation
 
 _BELIEF_ENTRIES = 2**19
 _ROWS_AT_ONCE = 2**13

@@ -7,7 +7,7 @@ import scipy.sparse
 
 from beliefjax.model.kernels import HostAction
 from beliefjax.planning.costs import HOST_CALL, HOST_ENTRY, Metered
-from beliefjax.planning.vectors import MOST_ENTRIES, cross_sum, undominated
+from beliefjax.planning.vectors import MOST_ENTRIES, Prune, cross_sum, undominated
 
 
 class Stage(NamedTuple):
@@ -33,21 +33,23 @@ class Stage(NamedTuple):
 
 
 def first_stage(reward: np.ndarray) -> Stage:
-    """Q_1."""
+    """Q_1; or any set of vectors, as if each were an action's."""
     return Stage(reward, [[] for _ in reward])
 
 
-def _value_vectors(stage: Stage) -> Metered[np.ndarray]:
+def _value_vectors(stage: Stage, prune: Prune) -> Metered[np.ndarray]:
     """U_h = max_a Q_h as one set."""
     sets: list[np.ndarray] = []
     for linear, groups in zip(*stage, strict=True):
-        sets.append((yield from cross_sum(linear, groups)))
+        sets.append((yield from cross_sum(linear, groups, prune)))
         if sum(vectors.size for vectors in sets) > MOST_ENTRIES:
             yield np.inf
-    return (yield from undominated(np.concatenate(sets)))
+    return (yield from prune(np.concatenate(sets)))
 
 
-def _pull(action: HostAction, vectors: np.ndarray) -> Metered[tuple[np.ndarray, list[np.ndarray]]]:
+def _pull(
+    action: HostAction, vectors: np.ndarray, prune: Prune
+) -> Metered[tuple[np.ndarray, list[np.ndarray]]]:
     """sum_z max_alpha b M_z alpha, as its linear part and its groups."""
     moves, outcomes = action
     states, counts = vectors.shape[1], np.diff(outcomes.indptr)
@@ -66,7 +68,7 @@ def _pull(action: HostAction, vectors: np.ndarray) -> Metered[tuple[np.ndarray, 
         weighed = vectors[:, columns % states] * outcomes.data[span]
         if 2 * len(columns) <= states:
             weighed = yield from undominated(weighed)
-        group = yield from undominated((moves[:, columns] @ weighed.T).T)
+        group = yield from prune((moves[:, columns] @ weighed.T).T)
         if len(group) == 1:
             linear = linear + group[0]
         else:
@@ -77,13 +79,13 @@ def _pull(action: HostAction, vectors: np.ndarray) -> Metered[tuple[np.ndarray, 
 
 
 def next_stage(
-    actions: list[HostAction], reward: np.ndarray, discount: float, stage: Stage
+    actions: list[HostAction], reward: np.ndarray, discount: float, stage: Stage, prune: Prune
 ) -> Metered[Stage]:
     """Q_{h+1}(b, a) = b . r_a + discount * sum_z U_h(b M_az), from Q_h."""
-    vectors = discount * (yield from _value_vectors(stage))
+    vectors = discount * (yield from _value_vectors(stage, prune))
     result = first_stage(reward.copy())
     for index, action in enumerate(actions):
-        linear, result.groups[index] = yield from _pull(action, vectors)
+        linear, result.groups[index] = yield from _pull(action, vectors, prune)
         result.linear[index] += linear
         if result.size * reward.shape[1] > MOST_ENTRIES:
             yield np.inf

@@ -1,8 +1,12 @@
 """Sets of alpha vectors on the host. A set stands for b -> max over its vectors of b . alpha."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from beliefjax.planning.costs import HOST_CALL, HOST_ENTRY, Metered
+
+Prune = Callable[[np.ndarray], Metered[np.ndarray]]
 
 MOST_ENTRIES = 2**24
 _BLOCK = 48
@@ -21,10 +25,10 @@ def _covers(above: np.ndarray, below: np.ndarray) -> np.ndarray:
     return covered
 
 
-def undominated(vectors: np.ndarray) -> Metered[np.ndarray]:
-    """Drop each vector that another equals or exceeds in every state, to within rounding."""
+def undominated_rows(vectors: np.ndarray) -> Metered[np.ndarray]:
+    """Which vectors no other equals or exceeds in every state, to within rounding."""
     if len(vectors) < 2:
-        return vectors
+        return np.arange(len(vectors))
     yield 10 * HOST_CALL + 5 * HOST_ENTRY * vectors.size
     varying = vectors.T[(vectors != vectors[0]).any(axis=0)]
     # A vector can only be covered by one of a greater sum, so one pass in that order is enough.
@@ -40,10 +44,15 @@ def undominated(vectors: np.ndarray) -> Metered[np.ndarray]:
         if len(order):
             left = ~_covers(raised[:, survives], rest).any(axis=0)
             order, rest = order[left], np.compress(left, rest, axis=1)
-    return vectors[np.concatenate(kept)]
+    return np.concatenate(kept)
 
 
-def cross_sum(base: np.ndarray, groups: list[np.ndarray]) -> Metered[np.ndarray]:
+def undominated(vectors: np.ndarray) -> Metered[np.ndarray]:
+    """Those vectors themselves."""
+    return vectors[(yield from undominated_rows(vectors))]
+
+
+def cross_sum(base: np.ndarray, groups: list[np.ndarray], prune: Prune) -> Metered[np.ndarray]:
     """`base` plus one vector from each group, in every way that can be the best."""
     total = base[None]
     for index, group in enumerate(sorted(groups, key=len)):
@@ -51,5 +60,5 @@ def cross_sum(base: np.ndarray, groups: list[np.ndarray]) -> Metered[np.ndarray]
         yield HOST_CALL + HOST_ENTRY * entries if entries <= MOST_ENTRIES else np.inf
         total = (total[:, None] + group).reshape(-1, len(base))
         if index:
-            total = yield from undominated(total)
+            total = yield from prune(total)
     return total

@@ -10,11 +10,19 @@ from beliefjax.app.episodes import Block, Results, filtered_blocks
 from beliefjax.app.inputs import log_for, model_of
 from beliefjax.app.tasks import Plan
 from beliefjax.app.terminal import Report, Terminal
+from beliefjax.formats.policies.choice import load_policy
 from beliefjax.formats.tables.writing import labelled, vectors
 from beliefjax.model.names import listing
 from beliefjax.model.pomdp import POMDP
 from beliefjax.planning.costs import DEFAULT_LIMIT
 from beliefjax.planning.exact import ExactPlanner
+
+_BOUNDS = {
+    "lower": "With a solved policy at the leaves, each value is a lower bound on the optimal one.",
+    "upper": "With an upper bound at the leaves, each value is an upper bound on the optimal one.",
+    "unproven": "Each value is a lower bound only if the leaves' policy earns what its vectors say "
+    "on this model, which is not checked.",
+}
 
 
 def _start(model: POMDP, terminal: Terminal) -> Block:
@@ -26,7 +34,8 @@ def _start(model: POMDP, terminal: Terminal) -> Block:
 def run(task: Plan, terminal: Terminal) -> Report:
     """Filter the log, if there is one, and plan from each belief."""
     model = model_of(task, terminal)
-    planner = ExactPlanner(model, task.horizon, task.max_cost or DEFAULT_LIMIT)
+    leaves = None if task.leaves is None else load_policy(task.leaves, model)
+    planner = ExactPlanner(model, task.horizon, task.max_cost or DEFAULT_LIMIT, leaves)
     chosen, total = np.zeros(len(model.actions), int), 0.0
     with Results(model, task.out, task.json, terminal) as results:
         blocks: Iterable[Block]
@@ -56,4 +65,6 @@ def run(task: Plan, terminal: Terminal) -> Report:
         order = [i for i in np.argsort(-chosen, kind="stable") if chosen[i]]
         lines = [f"mean value: {total / chosen.sum():.8g}"] if order else []
         lines += [f"best actions: {listing([f'{names[i]}: {chosen[i]:,}' for i in order])}"]
-    return results.report({"horizon": task.horizon}, ["action", "value"], lines)
+    lines += [] if planner.bound is None else [_BOUNDS[planner.bound]]
+    values = {"horizon": task.horizon, "bound": planner.bound}
+    return results.report(values, ["action", "value"], lines)

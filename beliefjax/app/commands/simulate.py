@@ -11,14 +11,18 @@ from beliefjax.app.terminal import Report, Terminal
 from beliefjax.compute.chunks import bucket
 from beliefjax.errors import InputError
 from beliefjax.formats.logs import log_table
-from beliefjax.formats.policy_tables import read_policy_table
+from beliefjax.formats.policies.choice import read_policy
 from beliefjax.formats.tables.writing import table_writer
 from beliefjax.model.pomdp import POMDP
 from beliefjax.planning.costs import DEFAULT_LIMIT
-from beliefjax.planning.policies import Policy, lookahead_policy
+from beliefjax.planning.graphpolicy import GraphPolicy
+from beliefjax.planning.policies import lookahead_policy
 from beliefjax.planning.simulation import simulate_part
+from beliefjax.planning.situation import Policy
+from beliefjax.solving.solution import Solution
 
 _STEPS_AT_ONCE = 2**20
+_STEPS = 100
 MOST_STEPS = 2**25
 
 
@@ -27,16 +31,27 @@ def _policy(task: Simulate, model: POMDP) -> Policy | None:
         raise InputError("give --policy or --horizon, not both")
     if task.horizon is not None:
         return lookahead_policy(model, task.horizon, max_cost=task.max_cost or DEFAULT_LIMIT)
-    return None if task.policy is None else read_policy_table(task.policy, model)
+    found = None if task.policy is None else read_policy(task.policy, model)
+    if isinstance(found, Solution):
+        found = found.graph if task.graph else found.policy
+    if task.graph and not isinstance(found, GraphPolicy):
+        raise InputError("--graph needs a --policy that has one: what solve wrote as .npz or .pg")
+    return jax.device_put(found)
 
 
 def run(task: Simulate, terminal: Terminal) -> Report:
     """Simulate in parts of one shape, so that memory does not grow with the episodes."""
-    if task.steps > MOST_STEPS:
+    if (task.steps or 0) > MOST_STEPS:
         raise InputError(f"--steps is {task.steps:,}; the limit is {MOST_STEPS:,}")
     model = model_of(task, terminal)
     policy, key = _policy(task, model), jax.random.key(task.seed)
-    parts = -(-task.episodes // max(_STEPS_AT_ONCE // task.steps, 1))
+    steps = task.steps or getattr(policy, "horizon", None) or _STEPS
+    # Parts that track large beliefs are kept short, so that progress shows.
+    weight = 1 + len(model.start) // 256 if policy is not None and policy.uses_belief else 1
+    parts = -(
+        -task.episodes
+        // max(_STEPS_AT_ONCE // (steps * weight), min(32, _STEPS_AT_ONCE // steps), 1)
+    )
     size = bucket(-(-task.episodes // parts))
     mean = squares = 0.0
     with ExitStack() as stack:
@@ -45,7 +60,7 @@ def run(task: Simulate, terminal: Terminal) -> Report:
             count = min(size, task.episodes - done)
             numbers = np.minimum(np.arange(done, done + size), task.episodes - 1)
             with terminal.timing("simulating"):
-                part = simulate_part(model, key, numbers, task.episodes, task.steps, policy)
+                part = simulate_part(model, key, numbers, task.episodes, steps, policy)
             returns = np.asarray(part.returns, np.float64)[:count]
             # Chan's update, which loses no digits where the spread is small beside the mean.
             shift = returns.mean() - mean
@@ -53,15 +68,15 @@ def run(task: Simulate, terminal: Terminal) -> Report:
             mean += shift * count / (done + count)
             if append is not None:
                 with terminal.timing("writing"):
-                    append(log_table(model, part, done)[: count * task.steps])
+                    append(log_table(model, part, done)[: count * steps])
             terminal.progress("episodes", done + count, task.episodes)
     error = (
         float(squares / (task.episodes - 1) / task.episodes) ** 0.5 if task.episodes > 1 else np.nan
     )
     lines = [
         f"value: {mean:.6g}, standard error {error:.2g}",
-        f"This is the mean return of {task.episodes:,} episodes of {task.steps:,} steps, "
+        f"This is the mean return of {task.episodes:,} episodes of {steps:,} steps, "
         f"discounted by {model.discount:.7g}.",
     ]
-    values = {"value": float(mean), "standard_error": error, "steps": task.steps}
+    values = {"value": float(mean), "standard_error": error, "steps": steps}
     return Report(values, lines + [f"Wrote {task.out}."] * (task.out is not None))

@@ -1,0 +1,73 @@
+"""`solve`: bounds on the optimal value at the start, and a policy that earns the lower one."""
+
+from beliefjax.app.inputs import model_of
+from beliefjax.app.tasks import Solve
+from beliefjax.app.terminal import Report, Terminal
+from beliefjax.errors import InputError
+from beliefjax.formats.files import require_writable
+from beliefjax.formats.policies.choice import check_format, load_solution, save_policy
+from beliefjax.model.pomdp import POMDP
+from beliefjax.solving.solution import Solution
+from beliefjax.solving.solver import solve
+
+_REASONS = {
+    "gap": "the bounds are within the gap",
+    "time": "the time is up",
+    "memory": "it reached the memory limit (--memory)",
+    "interrupt": "it was interrupted",
+    "precision": "rounding allows no smaller gap",
+}
+
+
+def _save(path: str, solution: Solution, model: POMDP) -> None:
+    """A format that turns out too small for the policy must not cost the work."""
+    try:
+        save_policy(path, solution, model)
+    except InputError as error:
+        spare = f"{path}.npz"
+        save_policy(spare, solution, model)
+        raise InputError(f"{error}; the solution is in {spare} instead") from None
+
+
+def run(task: Solve, terminal: Terminal) -> Report:
+    """Refuse a bad `out` before the work, and not after it."""
+    model = model_of(task, terminal)
+    if task.out is not None:
+        check_format(task.out, model, task.horizon)
+        require_writable(task.out)
+
+    def show(seconds: float, lower: float, upper: float) -> None:
+        terminal.status(f"{seconds:.1f} s: {lower:.7g} to {upper:.7g}, gap {upper - lower:.3g}")
+
+    with terminal.timing("solving"):
+        found = solve(
+            model,
+            horizon=task.horizon,
+            time=task.time,
+            gap=task.gap,
+            exact=task.exact,
+            memory=task.memory,
+            seed=task.seed,
+            resume=None if task.resume is None else load_solution(task.resume, model),
+            report=show,
+        )
+    digits = 12 if found.upper - found.lower < 1e-6 else 7
+    lines = [
+        f"lower bound: {found.lower:.{digits}g}",
+        f"upper bound: {found.upper:.{digits}g}",
+        f"Stopped after {found.trace[-1, 0]:.2f} s: {_REASONS[found.stopped]}.",
+        f"The policy has {len(found.policy):,} vectors, and earns at least the lower bound.",
+    ]
+    if task.exact and found.stopped == "gap":
+        lines.append(
+            "It is optimal from every belief."
+            if found.everywhere
+            else "It is optimal from the start, but not from every belief: that takes far longer."
+        )
+    if task.out is not None:
+        with terminal.timing("writing"):
+            _save(task.out, found, model)
+        lines.append(f"Wrote {task.out}.")
+    values = {"lower": found.lower, "upper": found.upper, "stopped": found.stopped}
+    more = {"vectors": len(found.policy), "everywhere": found.everywhere}
+    return Report(values | more | {"trace": found.trace.tolist()}, lines)

@@ -1,0 +1,100 @@
+"""Policy graphs as text: pomdp-solve's `.pg`, and Graphviz."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from beliefjax.errors import InputError
+from beliefjax.formats.policies.vectors import action_index, content
+from beliefjax.model.kernels import JointKernel
+from beliefjax.model.names import listing
+from beliefjax.model.pomdp import POMDP
+from beliefjax.planning.graphpolicy import LOST, GraphPolicy
+from beliefjax.solving.graphs import best_starts, can_find_starts
+
+_IMPOSSIBLE = ("x", "-", "-1", "na")
+
+
+def read_pg(text: str, name: str, model: POMDP) -> GraphPolicy:
+    """A node, its action, and a successor for each observation. The best node is the first taken."""
+    lines, observations = list(content(text, name)), model.kernel.sizes[2]
+    if not lines:
+        raise InputError(f"{name}: the file holds no nodes")
+    numbers: dict[str, int] = {}
+    for place, words in lines:
+        if len(words) != observations + 2:
+            raise InputError(
+                f"{place}: the line has {len(words)} entries; it needs a node, an action, "
+                f"and a successor for each of {observations} observations"
+            )
+        if words[0] in numbers:
+            raise InputError(f"{place}: node {words[0][:40]} is defined twice")
+        numbers[words[0]] = len(numbers)
+    links = np.full((len(lines), observations), LOST, np.int32)
+    for row, (place, words) in zip(links, lines, strict=True):
+        for column, word in enumerate(words[2:]):
+            if word not in numbers and word.lower() not in _IMPOSSIBLE:
+                raise InputError(f'{place}: the successor "{word[:40]}" is not one of the nodes')
+            row[column] = numbers.get(word, LOST)
+    action = np.array([action_index(words[1], place, model) for place, words in lines], np.int32)
+    seen = np.where(links == LOST, -1, np.arange(observations, dtype=np.int32))
+    return GraphPolicy(action, seen, links, best_starts(model, action, links), 1, None)
+
+
+def first_node(graph: GraphPolicy) -> int:
+    """One that the policy may start from."""
+    return int(np.max(graph._starts))
+
+
+def pg_lines(graph: GraphPolicy, model: POMDP) -> Iterator[str]:
+    """The file, which begins with a node to start from."""
+    starts, count = np.unique(graph._starts[graph._starts != LOST]), len(graph)
+    if len(starts) > 1 and not can_find_starts(model, count):
+        raise InputError(
+            "this graph starts from several nodes, and is too large to find them again"
+        )
+    order = np.argsort(np.arange(count) != first_node(graph), kind="stable")
+    names = np.append(np.argsort(order).astype(str), "X")
+    for node in order:
+        row = np.full(model.kernel.sizes[2] + 1, LOST)
+        row[graph._seen[node]] = graph._next[node]
+        yield f"{names[node]} {graph._action[node]}  {' '.join(names[row[:-1]])}\n"
+
+
+def _quoted(label: str) -> str:
+    """Graphviz gives backslashes and HTML entities a meaning, in quotes too."""
+    label = re.sub(r'[\\"]', r"\\\g<0>", label.replace("&", "&amp;"))
+    return '"' + re.sub(r"[\x00-\x1f\x7f]", " ", label) + '"'
+
+
+def dot_lines(graph: GraphPolicy, model: POMDP) -> Iterator[str]:
+    """The nodes that can be reached from the start."""
+    actions, seen = model.actions, list(model.observations)
+    outcomes = seen
+    if graph._rewards > 1 and isinstance(model.kernel, JointKernel):
+        outcomes = [f"{o} ({r:g})" for o in seen for r in np.asarray(model.kernel.reward_values)]
+    waiting: list[int] = []
+    names: dict[int, str] = {}
+
+    def edges(source: str, labels: list[str], targets: np.ndarray) -> Iterator[str]:
+        merged = defaultdict(list)
+        for label, target in zip(labels, targets.tolist(), strict=True):
+            if target != LOST:
+                merged[target].append(label)
+        for target, together in merged.items():
+            if target not in names:
+                names[target] = f"n{len(names)}"
+                waiting.append(target)
+            yield f"  {source} -> {names[target]} [label={_quoted(listing(together))}];\n"
+
+    yield "digraph policy {\n  start [shape=point];\n"
+    opens = model.initial_emission is not None
+    yield from edges(
+        "start", seen if opens else [""], graph._starts[:-1] if opens else graph._starts[-1:]
+    )
+    for node in waiting:
+        yield f"  {names[node]} [label={_quoted(actions[graph._action[node]])}];\n"
+        yield from edges(names[node], [outcomes[z] for z in graph._seen[node]], graph._next[node])
+    yield "}\n"

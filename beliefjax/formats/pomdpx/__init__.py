@@ -1,0 +1,1 @@
+"""SARSOP's XML format for factored models."""

@@ -1,0 +1,68 @@
+"""The compiled kernels of a backup: choosing the best vectors, and summing those chosen.
+
+Their shapes depend on the model alone, but for a capacity that grows eightfold.
+"""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from beliefjax.compute.arrays import einsum, gather
+
+QUERIES = 512
+PAGE = 256
+
+
+def capacity(size: int, least: int, factor: int) -> int:
+    """The first of least, least * factor, ... that holds this size."""
+    return least if size <= least else capacity(size, least * factor, factor)
+
+
+def padded(rows: np.ndarray, size: int) -> np.ndarray:
+    """With rows of zeros after them."""
+    if len(rows) == size:
+        return rows
+    result = np.zeros((size, *rows.shape[1:]), rows.dtype)
+    result[: len(rows)] = rows
+    return result
+
+
+@partial(jax.jit, static_argnames="count")
+def best_vectors(
+    queries: Float[Array, "query width"],
+    pages: Float[Array, "page width vector"],
+    used: Int[Array, ""],
+    count: int,
+) -> Int[Array, "query count"]:
+    """For each query and each residue mod `count`, the best vector of the first `used` pages."""
+
+    size = pages.shape[2]
+
+    def turn(page: Array, leaders: tuple[Array, Array]) -> tuple[Array, Array]:
+        scores = einsum("qw,wv->vq", queries, pages[page]).reshape(-1, count, len(queries))
+        best, numbers = scores.max(axis=0), jnp.arange(size, dtype="int32").reshape(-1, count, 1)
+        # Two plain reductions are several times as fast as an argmax.
+        index = jnp.where(scores == best, numbers, 0).max(axis=0) + page * size
+        return jnp.maximum(best, leaders[0]), jnp.where(best > leaders[0], index, leaders[1])
+
+    none = jnp.zeros((count, len(queries)), "int32")
+    start = (jnp.full(none.shape, -jnp.inf, queries.dtype), none)
+    return jax.lax.fori_loop(jnp.int32(0), used, turn, start)[1].T
+
+
+@jax.jit
+def weighted_sums(
+    vectors: Float[Array, "vector width"],
+    emission: Float[Array, "row width"],
+    linked: Int[Array, "sum term"],
+    emitted: Int[Array, "sum term"],
+) -> Float[Array, "sum width"]:
+    """The sum over terms of vectors[linked] * emission[emitted]."""
+    terms = [
+        gather(vectors, link) * gather(emission, row)
+        for link, row in zip(linked.T, emitted.T, strict=True)
+    ]
+    return sum(terms[1:], terms[0])

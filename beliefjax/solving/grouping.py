@@ -1,0 +1,68 @@
+"""Batches whose rows fall into groups, on the host."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from beliefjax.solving.meter import CALL, ENTRY, Meter
+
+_MIXERS = np.array([0xBF58476D1CE4E5B9, 0x94D049BB133111EB], np.uint64)
+
+
+def groups(keys: np.ndarray) -> Iterator[tuple[int, Any]]:
+    """Each distinct key, with an index of the rows that have it."""
+    if not len(keys):
+        return
+    order = None if (keys[1:] >= keys[:-1]).all() else np.argsort(keys, kind="stable")
+    ordered = keys if order is None else keys[order]
+    starts = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist()]
+    for key, span in zip(ordered[starts].tolist(), pairwise([*starts, len(keys)]), strict=True):
+        yield key, slice(*span) if order is None else order[slice(*span)]
+
+
+def ranges(starts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The ranges end to end: which one each element is from, and the elements."""
+    owner = np.repeat(np.arange(len(counts)), counts)
+    return owner, np.arange(len(owner)) + (starts - np.cumsum(counts) + counts)[owner]
+
+
+def greatest(values: np.ndarray, count: int) -> np.ndarray:
+    """Where the `count` greatest positive values are, in order of place."""
+    chosen = np.flatnonzero(values > 0)
+    if len(chosen) > count:
+        chosen = np.sort(chosen[np.argpartition(values[chosen], -count)[-count:]])
+    return chosen
+
+
+def mixed(*columns: np.ndarray) -> np.ndarray:
+    """A 64-bit hash of each row of integers."""
+    total = np.ones(len(columns[0]), np.uint64)
+    for column in columns:
+        total += column.astype(np.uint64)
+        for mixer in _MIXERS:
+            total *= mixer
+            total ^= total >> np.uint64(31)
+    return total
+
+
+def grouped_product(rows: np.ndarray, keys: np.ndarray, table: Any, meter: Meter) -> np.ndarray:
+    """rows[i] @ table[keys[i]].
+
+    The table is an array, or a list of square CSR arrays, each transposed, or None for identity.
+    """
+    dense = isinstance(table, np.ndarray)
+    width = table.shape[2] if dense else rows.shape[1]
+    if dense:
+        entries = rows.size * width
+        if entries * ENTRY < min(len(table), len(rows)) * CALL:
+            meter.spend(3, entries)
+            return np.matmul(rows[:, None], table[keys])[:, 0]
+        meter.spend(products=4 * entries)
+    result, count = np.empty((len(rows), width)), 0
+    for count, (key, index) in enumerate(groups(keys), 1):  # noqa: B007
+        part, matrix = rows[index], table[key]
+        result[index] = part @ matrix if dense else part if matrix is None else (matrix @ part.T).T
+    meter.spend(4 + 2 * count, 2 * result.size)
+    return result
