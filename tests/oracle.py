@@ -177,3 +177,60 @@ def assert_same_model(model, other, atol=1e-13):
     assert ours.keys() == theirs.keys()
     for name in ours:
         np.testing.assert_allclose(ours[name], theirs[name], rtol=0, atol=atol, err_msg=name)
+
+
+def roots(case):
+    """The beliefs from which the first action is chosen, each times its probability."""
+    joint = case.start[None] if case.first is None else case.first.T * case.start
+    return joint[joint.sum(1) > 0]
+
+
+def optimal_value(case, horizon):
+    found = (q_values(case.kernel, case.reward, case.discount, b, horizon) for b in roots(case))
+    return sum(values.max() for values in found)
+
+
+def earned(case, act, horizon):
+    """What `act(beliefs, step)` earns, by following every history."""
+    kernel, joint, total = case.kernel.reshape(*case.kernel.shape[:3], -1), roots(case), 0.0
+    for step in range(horizon):
+        action = np.asarray(act(joint / joint.sum(1, keepdims=True), step))
+        total += case.discount**step * (joint * case.reward[action]).sum()
+        joint = np.einsum("bi,bijz->bzj", joint, kernel[action]).reshape(-1, len(case.start))
+        joint = joint[joint.sum(1) > 0]
+    return total
+
+
+def graph_value(case, graph):
+    """What a controller earns, by a linear system over its nodes and the states."""
+    kernel, states = case.kernel.reshape(*case.kernel.shape[:3], -1), len(case.start)
+    action, nodes = np.asarray(graph._action), len(graph)
+    moves = np.zeros((nodes, states, nodes, states))
+    for node, edge in zip(*np.nonzero(np.asarray(graph._next) >= 0), strict=True):
+        moves[node, :, graph._next[node, edge]] += kernel[action[node], ..., graph._seen[node, edge]]
+    moves, reward = case.discount * moves.reshape(nodes * states, -1), case.reward[action].ravel()
+    values = np.linalg.solve(np.eye(len(moves)) - moves, reward).reshape(nodes, states)
+    starts = np.asarray(graph._starts)
+    if case.first is None:
+        return values[starts[-1]] @ case.start
+    return (values[starts[:-1]] * case.first.T * case.start).sum()
+
+
+def with_discount(case, discount):
+    model = replace(case.model, discount=np.asarray(discount, case.model.dtype))
+    return replace(case, model=model, discount=discount)
+
+
+def partly_seen_case(seed, first, places=3, hidden=2):
+    """The place is seen after every step, and the states are shuffled."""
+    rng = np.random.default_rng(seed)
+    states, order = places * hidden, rng.permutation(places * hidden)
+    moves = distributions(rng, (2, states, states), 0.6)
+    emission = np.zeros((2, states, places, 2))
+    emission[:, np.arange(states), order // hidden] = distributions(rng, (2, states, 2), 0.2)
+    emission = emission.reshape(2, states, -1)
+    reward, start = rng.normal(size=(2, states)), distributions(rng, (states,), 0.3)
+    first = emission[0] if first else None
+    model = bj.POMDP.from_factors(moves, emission, reward, start, 0.9, first)
+    kernel = np.einsum("aij,ajo->aijo", moves, emission)[..., None]
+    return Case(model, kernel, reward, None, start, first, 0.9)

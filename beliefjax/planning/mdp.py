@@ -18,6 +18,9 @@ from beliefjax.compute.contraction import fixed_point
 from beliefjax.errors import InputError
 from beliefjax.model import validation
 
+_Model = tuple[Array, ...]
+"""Transition, reward and discount."""
+
 _MODEL = "(a,s,s),(a,s),()"
 _MOST_IMPROVEMENTS = 10**4
 
@@ -35,8 +38,9 @@ class MDPSolution:
     """No value is further than this from the optimal one, but for rounding."""
 
 
-def _checked(transition: Any, reward: Any, discount: Any, *, endless: bool) -> tuple[Array, ...]:
-    dtype, sizes = validation.common_dtype(transition, reward), {}
+def _checked(transition: Any, reward: Any, discount: Any, *, endless: bool) -> _Model:
+    dtype = validation.common_dtype(transition, reward)
+    sizes: dict[str, int] = {}
     given = {
         "transition": (transition, "A,S,S"),
         "reward": (reward, "A,S"),
@@ -62,7 +66,8 @@ def _checked(transition: Any, reward: Any, discount: Any, *, endless: bool) -> t
     return tuple(jnp.asarray(array, dtype) for array in arrays)
 
 
-def _q_values(transition: Array, reward: Array, discount: Array, values: Array) -> Array:
+def _q_values(model: _Model, values: Array) -> Array:
+    transition, reward, discount = model
     return reward + discount * einsum("ast,t->as", transition, values)
 
 
@@ -78,27 +83,29 @@ def _solution(q_values: Array, error: Array) -> MDPSolution:
     return MDPSolution(q_values, values, actions, jax.lax.stop_gradient(error))
 
 
-def _backed_up(model: tuple[Array, ...], values: Array) -> tuple[Array, Array]:
-    q_values, discount = _q_values(*model, values), model[2]
+def _backed_up(model: _Model, values: Array) -> tuple[Array, Array]:
+    q_values, discount = _q_values(model, values), model[2]
     return q_values, jnp.abs(q_values.max(axis=0) - values).max() * discount / (1 - discount)
 
 
-def _evaluate(
-    transition: Array, reward: Array, discount: Array, policy: Array, horizon: int | None = None
-) -> Array:
+def _evaluate(model: _Model, policy: Array, horizon: int | None = None) -> Array:
+    transition, reward, discount = model
     moves, earned = discount * einsum("sa,ast->st", policy, transition), (policy.T * reward).sum(0)
     if horizon is None:
         return jnp.linalg.solve(jnp.eye(len(moves), dtype=moves.dtype) - moves, earned)
-    return jax.lax.fori_loop(
-        0, horizon, lambda _, v: earned + einsum("st,t->s", moves, v), 0 * earned
-    )
+
+    def backup(_: int, values: Array) -> Array:
+        return earned + einsum("st,t->s", moves, values)
+
+    return jax.lax.fori_loop(0, horizon, backup, jnp.zeros_like(earned))
 
 
 @partial(jax.jit, static_argnames="horizon")
 def _policy_values(*arrays: Array, horizon: int | None) -> Array:
-    return jnp.vectorize(partial(_evaluate, horizon=horizon), signature=f"{_MODEL},(s,a)->(s)")(
-        *arrays
-    )
+    def evaluate(*one: Array) -> Array:
+        return _evaluate(one[:3], one[3], horizon)
+
+    return jnp.vectorize(evaluate, signature=f"{_MODEL},(s,a)->(s)")(*arrays)
 
 
 def policy_values(
@@ -121,7 +128,7 @@ def policy_values(
 def _value_iteration(*models: Array, tolerance: float) -> MDPSolution:
     def solve(*model: Array) -> tuple[Array, Array]:
         def backup(values: Array) -> Array:
-            return _q_values(*model, values).max(axis=0)
+            return _q_values(model, values).max(axis=0)
 
         return _backed_up(
             model, fixed_point(backup, jnp.zeros_like(model[1][0]), model[2], tolerance)
@@ -141,28 +148,22 @@ def value_iteration(
 
 @jax.jit
 def _policy_iteration(*models: Array) -> MDPSolution:
-    def values_of(model: tuple[Array, ...], actions: Array) -> Array:
-        return _evaluate(*model, jax.nn.one_hot(actions, len(model[1]), dtype=model[1].dtype))
+    def values_of(model: _Model, actions: Array) -> Array:
+        return _evaluate(model, jax.nn.one_hot(actions, len(model[1]), dtype=model[1].dtype))
 
     def solve(*model: Array) -> tuple[Array, Array]:
         fixed = jax.lax.stop_gradient(model)
 
-        def improve(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        def improve(state: Any) -> Any:
             actions, before, _, rounds = state
             values = values_of(fixed, actions)
-            better = _first_best(_q_values(*fixed, values))
+            better = _first_best(_q_values(fixed, values))
             # Among actions that tie, rounding could go on changing the choice for ever.
-            return (
-                better,
-                values,
-                (better != actions).any() & ((values - before).sum() > 0),
-                rounds + 1,
-            )
+            going = (better != actions).any() & ((values - before).sum() > 0)
+            return better, values, going & (rounds < _MOST_IMPROVEMENTS), rounds + 1
 
         start = (_first_best(fixed[1]), jnp.full_like(fixed[1][0], -jnp.inf), jnp.bool(True), 0)
-        actions = jax.lax.while_loop(lambda s: s[2] & (s[3] < _MOST_IMPROVEMENTS), improve, start)[
-            0
-        ]
+        actions, *_ = jax.lax.while_loop(lambda state: state[2], improve, start)
         return _backed_up(model, values_of(model, actions))
 
     return _solution(*jnp.vectorize(solve, signature=f"{_MODEL}->(a,s),()")(*models))
@@ -177,7 +178,7 @@ def policy_iteration(transition: Any, reward: Any, discount: Any) -> MDPSolution
 def _backward_induction(*models: Array, horizon: int) -> MDPSolution:
     def solve(*model: Array) -> Array:
         def step(later: Array, _: None) -> tuple[Array, Array]:
-            q_values = _q_values(*model, later)
+            q_values = _q_values(model, later)
             return q_values.max(axis=0), q_values
 
         return jax.lax.scan(step, jnp.zeros_like(model[1][0]), length=horizon, reverse=True)[1]

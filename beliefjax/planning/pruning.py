@@ -18,7 +18,7 @@ _SCREENED_AT_ONCE = 2**15
 
 
 class Hull:
-    """max over beliefs b of (b . vector - max over the rows of b . row), as one LP that is reused."""
+    """max over beliefs b of (b . vector - max over the rows of b . row), as one reused LP."""
 
     def __init__(self, states: int) -> None:
         self.rows, self._columns = np.zeros((0, states)), np.arange(states + 1, dtype=np.int32)
@@ -72,7 +72,7 @@ def _covered(vectors: np.ndarray, rows: np.ndarray, states: np.ndarray, slack: f
 class Kept(NamedTuple):
     """The vectors that remain, and for each a belief at which it is the best, or nearly."""
 
-    index: np.ndarray
+    rows: np.ndarray
     witness: np.ndarray
 
 
@@ -122,4 +122,4 @@ def essential_rows(vectors: np.ndarray, tolerance: float = 0) -> Metered[Kept]:
 
 def essential(vectors: np.ndarray) -> Metered[np.ndarray]:
     """`undominated`, but with every vector dropped that is nowhere the best."""
-    return vectors[(yield from essential_rows(vectors)).index] if len(vectors) > 1 else vectors
+    return vectors[(yield from essential_rows(vectors)).rows] if len(vectors) > 1 else vectors

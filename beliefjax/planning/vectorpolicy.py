@@ -57,7 +57,7 @@ class Vectors:
 
     def best(self, beliefs: Array, step: Array, floor: Array) -> tuple[Array, Array]:
         """The value and the action of each belief, by the block that holds most of it."""
-        columns = (self.values, self.block, self.action, self.step)
+        columns: Any = (self.values, self.block, self.action, self.step)
         if step.ndim == 0:
             first = jnp.searchsorted(self.step, step)
             columns = tuple(jax.lax.dynamic_slice_in_dim(c, first, self.window) for c in columns)
@@ -105,7 +105,7 @@ class VectorPolicy:
         return _best(self, beliefs, jnp.asarray(step, jnp.int32))
 
     def act(self, beliefs: Any, step: Any = 0) -> Int[Array, " *batch"]:
-        """The action for beliefs [..., S]. `step` counts the actions taken: one number, or [...]."""
+        """The action for beliefs [..., S]. `step`, one number or [...], counts actions taken."""
         return self._best(beliefs, step)[1]
 
     def value(self, beliefs: Any, step: Any = 0) -> Float[Array, " *batch"]:

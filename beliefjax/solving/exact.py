@@ -18,7 +18,7 @@ from beliefjax.solving.space import Space
 
 def _pruned(nodes: Controller, tolerance: float) -> Metered[Controller]:
     kept = yield from essential_rows(nodes.values, tolerance)
-    return nodes.take(kept.index)._replace(witness=kept.witness)
+    return nodes.take(kept.rows)._replace(witness=kept.witness)
 
 
 def _backed_up(
@@ -33,13 +33,13 @@ def _backed_up(
             weighed = space.discount * later * space.emission[space.row[branch]]
             matrix = np.full(len(later), space.matrix[branch])
             pulled = grouped_product(weighed, matrix, space.backward, space.meter)
-            useful = (yield from essential_rows(pulled, each)).index
+            useful = (yield from essential_rows(pulled, each)).rows
             size = values.size * len(useful)
             yield HOST_ENTRY * size if size <= MOST_ENTRIES else np.inf
             sums = (values[:, None] + pulled[useful]).reshape(-1, space.width)
             kept = np.arange(len(sums))
             if min(len(values), len(useful)) > 1:
-                kept = (yield from essential_rows(sums, each)).index
+                kept = (yield from essential_rows(sums, each)).rows
             values, links = sums[kept], links[kept // len(useful)]
             links[:, slot] = numbers[useful[kept % len(useful)]]
         column = np.zeros(len(values), int)
@@ -93,8 +93,8 @@ class Induction:
             # Early backups need not be exact, and exact ones would be far larger.
             tolerance = max(tolerance, self._tolerance)
             kept = yield from essential_rows(controller.values, self._tolerance)
-            controller, inside = controller.closure(kept.index)
-            active = (np.cumsum(inside) - 1)[kept.index]
+            controller, inside = controller.closure(kept.rows)
+            active = (np.cumsum(inside) - 1)[kept.rows]
             self.best = max(self.best, (self._at_start(controller), controller), key=lambda b: b[0])
             new = yield from _backed_up(space, 0, controller.values[active], active, tolerance)
             residual = yield from self._residual(controller.values[active], new.values)

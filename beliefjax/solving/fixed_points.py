@@ -21,7 +21,7 @@ def _size(vector: np.ndarray) -> float:
 
 
 def _stabilised(step: Map, residual: np.ndarray, tolerance: float) -> np.ndarray:
-    """Nearly solve x - step(x) = residual, by BiCGSTAB; SciPy's has no test on the largest entry."""
+    """Nearly solve x - step(x) = residual, by BiCGSTAB; SciPy's cannot test the largest entry."""
     change, direction = np.zeros_like(residual), residual.copy()
     shadow = residual + _size(residual) * 0.1 * np.cos(np.arange(len(residual)))
     residual, overlap = residual.copy(), shadow @ residual
@@ -78,7 +78,7 @@ def from_below(
     error: float,
     sweeps: int = _SWEEPS,
 ) -> np.ndarray:
-    """x <= constant + step(x), about `error` under the fixed point. `step` has no negative weight."""
+    """x <= constant + step(x), about `error` under the fixed point. No weight may be negative."""
     values, residual = solve_linear(step, constant, guess, error * (1 - discount), sweeps)
     return values - max(-residual.min(), 0) * discount / (1 - discount)
 

@@ -172,8 +172,11 @@ def exported(
     observations = model.kernel.sizes[2]
     first = np.full(observations + 1, LOST)
     first[flat.openings] = number[starts]
-    columns = (np.asarray(x, np.int32) for x in (controller.action, seen, controller.links, first))
-    graph = GraphPolicy(*columns, model.kernel.outcomes // observations, space.horizon)
+    action, seen, links, first = (
+        np.asarray(x, np.int32) for x in (controller.action, seen, controller.links, first)
+    )
+    rewards = model.kernel.outcomes // observations
+    graph = GraphPolicy(action, seen, links, first, rewards, space.horizon)
     witness = by_state(space, Points(controller.place, controller.witness).take(narrow))
     return VectorPolicy(tuple(parts), floor, space.horizon, "lower"), graph, witness
 

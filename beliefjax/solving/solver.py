@@ -1,9 +1,7 @@
 """`solve`: check the request, run the search within its limits, and keep the best found."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import count
 from typing import Any
 
 import jax
@@ -76,13 +74,16 @@ class _Run:
         # They can cross by rounding.
         return min(max(lowers), min(uppers)), min(uppers)
 
-    def _prepare(self, name: str, flat: Flat, blocks: np.ndarray, meter: Meter) -> tuple[Any, ...]:
+    def _prepare(
+        self, name: str, flat: Flat, blocks: np.ndarray, meter: Meter
+    ) -> tuple[Space, FirstBounds, Controller]:
         space, error = Space(flat, blocks, self.horizon, meter), self.gap / 64
         bounds = FirstBounds(space, error)
         self._stages[name] = (space, bounds)
         return space, bounds, blind(space, bounds, error)
 
-    def _search(self, flat: Flat, meter: Meter) -> Iterator[None]:
+    def _search(self, flat: Flat, meter: Meter) -> Iterator[bool]:
+        """It yields between rounds, and ends when rounding leaves nothing to gain."""
         space, bounds, start = self._prepare("search", flat, find_blocks(flat, meter), meter)
         known = None if self.earlier is None else stored.recalled(space, self.earlier)
         if known is not None:
@@ -95,35 +96,39 @@ class _Run:
             )
         idle, scale = 0, max(abs(search.upper.value), np.abs(flat.reward).max())
         while idle < _IDLE_ROUNDS and (gap := search.gap) > 2.0**-46 * scale:
-            yield
+            yield True
             search.advance()
             idle = 0 if search.gap < gap else idle + 1
 
+    @property
     def _closed(self) -> bool:
         lower, upper = self.bounds
         return upper - lower <= self.gap
 
+    def _prune(self, flat: Flat, meter: Meter, search: Iterator[bool]) -> None:
+        """Exact value iteration may never end, so the search gets as much work beside it."""
+        whole = self._prepare("induction", flat, np.zeros(flat.states, int), meter)
+        self.induction, owed = Induction(*whole, self.gap), -_HEAD_START
+        for cost in self.induction.steps:
+            owed += cost / costs.PER_SECOND
+            while owed > 0:
+                before = meter.spent
+                if not next(search, False) or self._closed:
+                    return
+                owed -= meter.spent - before
+            meter.spend(cost / costs.PER_SECOND / CALL)
+        self.everywhere = True
+
     def work(self, meter: Meter, *, exact: bool) -> str:
         """Why it ended, unless `meter` stops it first."""
         flat = Flat.of(self.model, meter)
-        search, share, price = self._search(flat, meter), 0.0, math.inf
+        search = self._search(flat, meter)
         if exact and flat.states <= _MOST_PRUNED_STATES:
-            whole = self._prepare("induction", flat, np.zeros(flat.states, int), meter)
-            self.induction, share, price = Induction(*whole, self.gap), _HEAD_START, 0.0
-        for _ in count():
-            while self.induction is not None and price <= share:
-                share -= price
-                meter.spend(price / CALL)
-                if (quoted := next(self.induction.steps, None)) is None:
-                    self.everywhere = True
-                    return "gap"
-                price = quoted / costs.PER_SECOND
-            spent = meter.spent
-            stalled = next(search, True)
-            share += meter.spent - spent
-            if self._closed() or stalled:
-                break
-        return "gap" if self._closed() else "precision"
+            self._prune(flat, meter, search)
+        else:
+            while next(search, False) and not self._closed:
+                pass
+        return "gap" if self.everywhere or self._closed else "precision"
 
     def result(self, stopped: str, trace: np.ndarray, marks: tuple[float, ...]) -> Solution:
         (lower, upper), found = self.bounds, self._found()
@@ -180,7 +185,8 @@ def solve(
     """
     gap = (EXACT_GAP if exact else GAP) if gap is None else gap
     _check(model, time, gap, memory)
-    horizon, trace = validation.checked_horizon(horizon, model.discount), []
+    horizon = validation.checked_horizon(horizon, model.discount)
+    trace: list[tuple[float, float, float]] = []
 
     def pulse() -> None:
         row = (limits.elapsed, *run.bounds)

@@ -18,7 +18,7 @@ _IMPOSSIBLE = ("x", "-", "-1", "na")
 
 
 def read_pg(text: str, name: str, model: POMDP) -> GraphPolicy:
-    """A node, its action, and a successor for each observation. The best node is the first taken."""
+    """A node, its action, and a successor for each observation. It starts at the best node."""
     lines, observations = list(content(text, name)), model.kernel.sizes[2]
     if not lines:
         raise InputError(f"{name}: the file holds no nodes")

@@ -103,10 +103,8 @@ def read(file: IO[bytes], path: Location, model: POMDP) -> Stored:
     """What was stored. It is a proven bound only for the model that it was made for."""
     with archive.opened(file, path, "policy", VERSION) as (header, arrays):
         for kind, count in zip(_SIZES, model.kernel.sizes, strict=True):
-            if header["sizes"][kind] != count:
-                raise InputError(
-                    f"the policy is for {header['sizes'][kind]:,} {kind}, and the model has {count:,}"
-                )
+            if (own := header["sizes"][kind]) != count:
+                raise InputError(f"the policy is for {own:,} {kind}, and the model has {count:,}")
         if "solution" not in header:
             return (_vectors if "parts" in header else _graph)(header, arrays, model)
         policy, graph = _vectors(header, arrays, model), _graph(header, arrays, model)

@@ -34,9 +34,8 @@ def _named(holder: Element, allowed: Sequence[Variable]) -> list[Variable]:
     names = [name for name in holder.words if name.lower() != "null" or name in known]
     for name in names:
         if name not in known or names.count(name) > 1:
-            holder.fail(
-                f'"{name}" cannot stand here; <{holder.tag}> may name each of {listing(list(known))} once'
-            )
+            names_allowed = f"<{holder.tag}> may name each of {listing(list(known))} once"
+            holder.fail(f'"{name}" cannot stand here; {names_allowed}')
     return [known[name] for name in names]
 
 
@@ -125,7 +124,7 @@ class Factor:
 
     def _refuse(self, row: int, cause: str) -> NoReturn:
         found = unpacked(self.parents, np.array(row))
-        given = ", ".join(f"{p.name} = {p.values[found[p.name]]}" for p in self.parents)
+        given = ", ".join(f"{p.name} = {p.values[int(found[p.name])]}" for p in self.parents)
         names = " ".join(target.name for target in self.targets)
         self.element.fail(f"the probability of {names}{f' given {given}' if given else ''} {cause}")
 

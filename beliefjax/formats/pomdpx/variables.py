@@ -56,7 +56,7 @@ def unpacked(variables: Sequence[Variable], index: np.ndarray) -> Assignment:
 
 def packed(variables: Sequence[Variable], given: Assignment, cases: int) -> np.ndarray:
     """Undo `unpacked`."""
-    index = np.zeros(cases, np.int32 if size(variables) < 2**31 else np.int64)
+    index: np.ndarray = np.zeros(cases, np.int32 if size(variables) < 2**31 else np.int64)
     for variable in variables:
         index *= len(variable)
         index += given[variable.name]
