@@ -207,7 +207,9 @@ def graph_value(case, graph):
     action, nodes = np.asarray(graph._action), len(graph)
     moves = np.zeros((nodes, states, nodes, states))
     for node, edge in zip(*np.nonzero(np.asarray(graph._next) >= 0), strict=True):
-        moves[node, :, graph._next[node, edge]] += kernel[action[node], ..., graph._seen[node, edge]]
+        moves[node, :, graph._next[node, edge]] += kernel[
+            action[node], ..., graph._seen[node, edge]
+        ]
     moves, reward = case.discount * moves.reshape(nodes * states, -1), case.reward[action].ravel()
     values = np.linalg.solve(np.eye(len(moves)) - moves, reward).reshape(nodes, states)
     starts = np.asarray(graph._starts)

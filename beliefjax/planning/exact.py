@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int
 from beliefjax.compute.arrays import einsum, is_concrete
 from beliefjax.errors import InputError
 from beliefjax.model import validation
+from beliefjax.model.fingerprint import fingerprint, same_model
 from beliefjax.model.pomdp import POMDP
 from beliefjax.planning import costs, tree
 from beliefjax.planning.search import Planner
@@ -60,10 +61,9 @@ class ExactPlanner:
                     "leaves must be a policy with known vectors, such as solution.policy"
                 )
             leaves.check(model, 0)
-            self._leaves, self.bound = (
-                vectors_at(leaves, 0, MOST_LEAVES)[0],
-                leaves.bound or "unproven",
-            )
+            self._leaves = vectors_at(leaves, 0, MOST_LEAVES)[0]
+            proven = leaves.bound and same_model(leaves._model, fingerprint(model))
+            self.bound = leaves.bound if proven else "unproven"
         if not max_cost > 0:
             raise InputError(f"max_cost is {max_cost}; it must be positive")
         self.model, self._horizon, self._max_cost = model, horizon, max_cost

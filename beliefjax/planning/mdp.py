@@ -131,7 +131,7 @@ def _value_iteration(*models: Array, tolerance: float) -> MDPSolution:
             return _q_values(model, values).max(axis=0)
 
         return _backed_up(
-            model, fixed_point(backup, jnp.zeros_like(model[1][0]), model[2], tolerance)
+            model, fixed_point(backup, jnp.zeros_like(model[1][0]), model[2], tolerance / 2)
         )
 
     return _solution(*jnp.vectorize(solve, signature=f"{_MODEL}->(a,s),()")(*models))

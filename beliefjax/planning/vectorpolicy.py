@@ -13,6 +13,7 @@ from beliefjax.belief.filtering import filter_histories
 from beliefjax.compute.arrays import einsum, is_concrete
 from beliefjax.compute.chunks import map_chunks
 from beliefjax.errors import InputError
+from beliefjax.model.fingerprint import UNKNOWN
 from beliefjax.model.histories import Histories
 from beliefjax.model.pomdp import POMDP
 from beliefjax.model.validation import checked_beliefs
@@ -92,6 +93,8 @@ class VectorPolicy:
     """The number of steps that it has vectors for, or None if one set serves all."""
     bound: str | None = field(metadata={"static": True})
     """Whether `value` is known to be a "lower" or an "upper" bound on the optimal value."""
+    _model: Any = field(default_factory=lambda: UNKNOWN)
+    """The fingerprint of the model for which `bound` was proven."""
     uses_belief = True
 
     def _best(self, beliefs: Any, step: Any) -> tuple[Array, Array]:
@@ -99,9 +102,8 @@ class VectorPolicy:
         if self.horizon is None:
             step = 0
         elif is_concrete(step) and not (np.min(step) >= 0 and np.max(step) < self.horizon):
-            raise InputError(
-                f"the policy has the steps 0 to {self.horizon - 1}, and not {np.max(step)}"
-            )
+            wrong = np.min(step) if np.min(step) < 0 else np.max(step)
+            raise InputError(f"the policy has the steps 0 to {self.horizon - 1}, and not {wrong}")
         return _best(self, beliefs, jnp.asarray(step, jnp.int32))
 
     def act(self, beliefs: Any, step: Any = 0) -> Int[Array, " *batch"]:
@@ -140,12 +142,14 @@ class VectorPolicy:
         return f"VectorPolicy({len(self):,} vectors, horizon={self.horizon}, bound={self.bound})"
 
 
-def whole_policy(values: Any, action: Any, horizon: int | None, bound: str | None) -> VectorPolicy:
+def whole_policy(
+    values: Any, action: Any, horizon: int | None, bound: str | None = None, marks: Any = UNKNOWN
+) -> VectorPolicy:
     """From vectors [n, S], or [horizon, n, S] with the same n actions at each step."""
     steps, states = horizon or 1, values.shape[-1]
     step = np.arange(steps).repeat(len(action))
     part = Vectors.whole(values.reshape(-1, states), np.tile(action, steps), step)
-    return VectorPolicy((part,), np.zeros((steps, states), values.dtype), horizon, bound)
+    return VectorPolicy((part,), np.zeros((steps, states), values.dtype), horizon, bound, marks)
 
 
 def vectors_at(policy: VectorPolicy, step: int, most: int) -> tuple[np.ndarray, np.ndarray]:

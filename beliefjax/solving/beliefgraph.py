@@ -62,8 +62,19 @@ class BeliefGraph:
         version, node = self.edges.version[edge], node.astype(np.int32)
         self.terms.append(edge=edge, node=node, weight=weight, version=version)
 
-    def add(self, points: Points, upper: np.ndarray, lower: np.ndarray) -> np.ndarray:
-        """Each point's node. New ones come last, as their edges do."""
+    def interpolate(self, gap: float) -> None:
+        """From now on, bound edges by mixtures of the present nodes."""
+        self.between = None
+        gains = self.nodes.informed - self.nodes.upper
+        self.between = Interpolator(self._space, self._bounds, self.points, gains, gap)
+
+    def add(
+        self, points: Points, upper: np.ndarray, lower: np.ndarray, gap: float | None = None
+    ) -> np.ndarray:
+        """Each point's node. New ones come last, as their edges do.
+
+        Given the start's gap, the new edges may end in mixtures of the new nodes too.
+        """
         space, index, before = self._space, self._index, len(self.nodes)
         keys = space.keys(points).tolist()
         found = np.array([index.setdefault(key, len(index)) for key in keys], int)
@@ -81,6 +92,8 @@ class BeliefGraph:
             informed=informed,
             reward=np.where(hopeful, space.rewards(points), q_values),
         )
+        if gap is not None:
+            self.interpolate(gap)
         owner, branch = space.branches(points.place, among=hopeful)
         for at, after, chance in space.successors(points, owner, branch):
             taken, bound = branch[at], self._bounds.upper(after)

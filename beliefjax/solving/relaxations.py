@@ -10,6 +10,7 @@ from jaxtyping import Array
 
 from beliefjax.compute.arrays import is_concrete
 from beliefjax.compute.contraction import fixed_point
+from beliefjax.model.fingerprint import fingerprint
 from beliefjax.model.kernels import Kernel
 from beliefjax.model.pomdp import POMDP
 from beliefjax.model.validation import checked_horizon
@@ -44,7 +45,7 @@ def qmdp(model: POMDP, horizon: int | None = None) -> VectorPolicy:
     """Q of the model with its state seen from the next step on: one vector for each action."""
     horizon = checked_horizon(horizon, model.discount)
     vectors = _vectors(model.kernel, model.reward, model.discount, _seeing_now, horizon)
-    return whole_policy(vectors, np.arange(len(model.reward)), horizon, "upper")
+    return whole_policy(vectors, np.arange(len(model.reward)), horizon, "upper", fingerprint(model))
 
 
 def fast_informed_bound(model: POMDP, horizon: int | None = None) -> VectorPolicy:
@@ -58,4 +59,10 @@ def fast_informed_bound(model: POMDP, horizon: int | None = None) -> VectorPolic
     else:
         vectors = _vectors(model.kernel, model.reward, model.discount, _seeing_late, horizon)
     actions, states = model.reward.shape
-    return whole_policy(vectors.reshape(-1, actions, states), np.arange(actions), horizon, "upper")
+    return whole_policy(
+        vectors.reshape(-1, actions, states),
+        np.arange(actions),
+        horizon,
+        "upper",
+        fingerprint(model),
+    )

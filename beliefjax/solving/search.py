@@ -3,6 +3,7 @@
 import numpy as np
 
 from beliefjax.solving.controller import Controller
+from beliefjax.solving.grouping import greatest
 from beliefjax.solving.informed import FirstBounds
 from beliefjax.solving.lower import Lower
 from beliefjax.solving.space import Points, Space
@@ -66,7 +67,13 @@ class Search:
         self._sides.record(1 - self.gap / gap, self._space.meter.spent - spent, 0.25, 0.7)
 
     def landmarks(self, most: int) -> tuple[Points, np.ndarray]:
-        """The most important nodes that lie within a block, with their upper bounds."""
-        graph, space, chosen = self.upper.graph, self._space, self.upper.important(most)[0]
-        chosen = chosen[graph.nodes.place[chosen] % space.blocks < space.real_blocks]
-        return graph.points.take(chosen), graph.nodes.upper[chosen]
+        """The nodes within a block that the upper bound most needs, with their bounds.
+
+        Those off the optimistic policy's way count too: they are why it goes another way.
+        """
+        graph, space, nodes = self.upper.graph, self._space, self.upper.graph.nodes
+        worth = nodes.informed - nodes.upper
+        worth[self.upper.important(most // 2)[0]] = np.inf
+        worth[nodes.place % space.blocks >= space.real_blocks] = 0
+        chosen = greatest(worth, most)
+        return graph.points.take(chosen), nodes.upper[chosen]

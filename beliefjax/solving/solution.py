@@ -1,7 +1,6 @@
 """What solving gives, and the way between it and the solver's own coordinates."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -43,39 +42,11 @@ class Solution:
     """The same policy's controller, with a node for each vector. It earns `lower` too."""
     everywhere: bool = False
     """Whether the policy is as near to optimal at every belief, and not only at the start."""
-    _model: tuple[float, ...] = field(default=())
     _progress: Progress | None = None
 
     def __repr__(self) -> str:
         bounds = f"lower={self.lower:.8g}, upper={self.upper:.8g}, stopped={self.stopped!r}"
         return f"Solution({bounds}, policy={self.policy})"
-
-
-def fingerprint(model: POMDP) -> tuple[float, ...]:
-    """A few numbers that change with the model, and hardly with the way that it is stored."""
-    actions, states, _ = model.kernel.sizes
-
-    def probe(size: int, salt: int) -> np.ndarray:
-        return (
-            (np.arange(1, size + 1, dtype=np.int64) * (48271 + salt) % 65537) ** 2 % 65537 / 65537
-        )
-
-    marks = [
-        float(model.discount),
-        probe(actions, 0) @ np.asarray(model.reward, float) @ probe(states, 1),
-    ]
-    marks.append(probe(states, 2) @ np.asarray(model.start, float))
-    for moves, outcomes in model.kernel.on_host():
-        seen = (probe(outcomes.shape[0], 3) @ outcomes) * probe(outcomes.shape[1], 4)
-        marks.append(probe(states, 5) @ (moves @ seen))
-    for first in [] if model.initial_emission is None else model.initial_emission.on_host():
-        marks.append(probe(states, 6) @ (first @ probe(first.shape[1], 7)))
-    return tuple(map(float, marks))
-
-
-def same_model(one: Sequence[float], other: Sequence[float]) -> bool:
-    """Whether two fingerprints agree."""
-    return len(one) == len(other) and np.allclose(one, other, rtol=1e-12, atol=1e-12)
 
 
 def idle(model: POMDP, horizon: int | None) -> tuple[VectorPolicy, GraphPolicy, float, float]:
@@ -89,11 +60,11 @@ def idle(model: POMDP, horizon: int | None) -> tuple[VectorPolicy, GraphPolicy, 
     action, (_, states, seen) = reward.min(axis=1).argmax(keepdims=True), model.kernel.sizes
     values = np.repeat(lengths[:, None] * reward[action].min(), states, axis=1)
     outcomes, nodes = np.arange(model.kernel.outcomes), np.arange(len(lengths))
-    links = np.minimum(nodes + 1, nodes[-1])[:, None] + 0 * outcomes
+    links = np.append(nodes[1:], 0 if horizon is None else LOST)[:, None] + 0 * outcomes
     starts = np.zeros(seen + 1, int)
     graph = GraphPolicy(
         action.repeat(len(nodes)),
-        outcomes + 0 * links,
+        np.where(links == LOST, -1, outcomes),
         links,
         starts,
         len(outcomes) // seen,

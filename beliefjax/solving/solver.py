@@ -1,7 +1,7 @@
 """`solve`: check the request, run the search within its limits, and keep the best found."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 from beliefjax.compute.arrays import is_concrete
 from beliefjax.errors import InputError
 from beliefjax.model import validation
+from beliefjax.model.fingerprint import fingerprint, same_model
 from beliefjax.model.pomdp import POMDP
 from beliefjax.planning import costs
 from beliefjax.solving import solution as stored
@@ -30,10 +31,13 @@ from beliefjax.solving.space import Space
 GAP = 1e-3
 EXACT_GAP = 1e-8
 MEMORY = 4.0
-_HEAD_START = 3.0
-"""The nominal seconds that pruning gets before a search from the start runs beside it."""
-_MOST_PRUNED_STATES = 2**11
-_LANDMARK_ENTRIES = 2**20
+_HEAD_START = {True: -3.0, False: 0.3}
+"""The nominal seconds by which the search leads pruning, with `exact` and without."""
+_MOST_PRUNED_STATES = {True: 2**11, False: 12}
+"""Among few states, pruning often closes a gap that the search would take hours over."""
+_TRIAL, _LATER_RATIO = 3.0, 6
+"""Without `exact`, the search gets this many times the work once pruning has had its trial."""
+_LANDMARK_ENTRIES = 2**22
 _IDLE_ROUNDS = 300
 _TRACE_EVERY = 0.01
 
@@ -105,39 +109,41 @@ class _Run:
         lower, upper = self.bounds
         return upper - lower <= self.gap
 
-    def _prune(self, flat: Flat, meter: Meter, search: Iterator[bool]) -> None:
-        """Exact value iteration may never end, so the search gets as much work beside it."""
+    def _prune(self, flat: Flat, meter: Meter, search: Iterator[bool], exact: bool) -> None:
+        """Exact value iteration may never end, so the search works beside it."""
         whole = self._prepare("induction", flat, np.zeros(flat.states, int), meter)
-        self.induction, owed = Induction(*whole, self.gap), -_HEAD_START
+        self.induction, owed, spent = Induction(*whole, self.gap), _HEAD_START[exact], 0.0
         for cost in self.induction.steps:
-            owed += cost / costs.PER_SECOND
+            seconds = cost / costs.PER_SECOND
+            spent += seconds
+            owed += seconds * (1 if exact or spent < _TRIAL else _LATER_RATIO)
             while owed > 0:
                 before = meter.spent
                 if not next(search, False) or self._closed:
                     return
                 owed -= meter.spent - before
-            meter.spend(cost / costs.PER_SECOND / CALL)
+            meter.spend(seconds / CALL)
         self.everywhere = True
 
     def work(self, meter: Meter, *, exact: bool) -> str:
         """Why it ended, unless `meter` stops it first."""
         flat = Flat.of(self.model, meter)
         search = self._search(flat, meter)
-        if exact and flat.states <= _MOST_PRUNED_STATES:
-            self._prune(flat, meter, search)
+        if flat.states <= _MOST_PRUNED_STATES[exact]:
+            self._prune(flat, meter, search, exact)
         else:
             while next(search, False) and not self._closed:
                 pass
         return "gap" if self.everywhere or self._closed else "precision"
 
-    def result(self, stopped: str, trace: np.ndarray, marks: tuple[float, ...]) -> Solution:
+    def result(self, stopped: str, trace: np.ndarray, marks: np.ndarray) -> Solution:
         (lower, upper), found = self.bounds, self._found()
         common = (float(lower), float(upper), stopped, trace)
         best = found[0] if self.everywhere else max(found, key=lambda one: one[0], default=None)
         if best is None or (best[0] < self._known[0] and not self.everywhere):
             if (old := self.earlier) is not None:
-                return Solution(*common, old.policy, old.graph, False, marks, old._progress)
-            return Solution(*common, *self._idle[:2], False, marks)
+                return Solution(*common, old.policy, old.graph, False, old._progress)
+            return Solution(*common, replace(self._idle[0], _model=marks), self._idle[1])
         space, bounds = self._stages[best[3]]
         policy, graph, witness = stored.exported(space, bounds, best[2], self.model)
         landmarks: tuple[Any, ...] = (
@@ -148,9 +154,8 @@ class _Run:
         if best[3] == "search" and self.search is not None:
             points, values = self.search.landmarks(_LANDMARK_ENTRIES // space.width)
             landmarks = (stored.by_state(space, points), points.place // space.blocks, values)
-        return Solution(
-            *common, policy, graph, self.everywhere, marks, Progress(witness, *landmarks)
-        )
+        policy = replace(policy, _model=marks)
+        return Solution(*common, policy, graph, self.everywhere, Progress(witness, *landmarks))
 
 
 def _check(model: POMDP, time: float | None, gap: float, memory: float) -> None:
@@ -195,9 +200,9 @@ def solve(
         if report is not None:
             report(*row)
 
-    limits, marks = Limits(time, memory * 2**30, pulse), stored.fingerprint(model)
+    limits, marks = Limits(time, memory * 2**30, pulse), fingerprint(model)
     if resume is not None and not (
-        stored.same_model(resume._model, marks) and resume.policy.horizon == horizon
+        same_model(resume.policy._model, marks) and resume.policy.horizon == horizon
     ):
         raise InputError("the solution to resume is of another model, discount or horizon")
     limits.require(64.0 * (horizon or 1) * (model.reward.size + model.kernel.outcomes), horizon)

@@ -7,7 +7,6 @@ from beliefjax.solving.beliefgraph import BeliefGraph
 from beliefjax.solving.controller import Envelope
 from beliefjax.solving.grouping import greatest
 from beliefjax.solving.informed import FirstBounds
-from beliefjax.solving.packing import Interpolator
 from beliefjax.solving.space import Points, Space
 
 _GROWTH = 0.1
@@ -30,7 +29,7 @@ class Upper:
     """The graph, and how much of the optimistic policy's discounted time each node gets."""
 
     def __init__(self, space: Space, bounds: FirstBounds, envelope: Envelope) -> None:
-        self._space, self._bounds, self.graph = space, bounds, BeliefGraph(space, bounds)
+        self._space, self.graph = space, BeliefGraph(space, bounds)
         unknown = np.full(len(space.chances), np.inf)
         self._roots = self.graph.add(space.roots, unknown, envelope(space.roots)[1])
         self._settle(np.inf)
@@ -65,17 +64,9 @@ class Upper:
 
     def recall(self, points: Points, values: np.ndarray, envelope: Envelope, gap: float) -> None:
         """Take in the bounds of an earlier run."""
-        found = self.graph.add(points, values, envelope(points)[1])
+        found = self.graph.add(points, values, envelope(points)[1], gap)
         np.minimum.at(self.graph.nodes.upper, found, values)
-        self._prepare(gap)
-        self._review(np.flatnonzero(~self.graph.edges.exact), envelope)
         self._settle(1e-3 * gap)
-
-    def _prepare(self, gap: float) -> None:
-        graph, nodes = self.graph, self.graph.nodes
-        graph.between = None
-        gains = nodes.informed - nodes.upper
-        graph.between = Interpolator(self._space, self._bounds, graph.points, gains, gap)
 
     def _review(self, chosen: np.ndarray, envelope: Envelope) -> None:
         graph, edges = self.graph, self.graph.edges
@@ -127,7 +118,7 @@ class Upper:
     def improve(self, envelope: Envelope, gap: float) -> None:
         """One round: add a share of new nodes, dive on from them, and solve."""
         count = int(8 + _GROWTH * len(self.graph.nodes))
-        self._prepare(gap)
+        self.graph.interpolate(gap)
         chosen, flow, stakes = self._frontier(_REVIEWED * count, envelope)
         for level in range(self._space.horizon or _DIVE):
             picked = greatest(stakes, max(count >> level, 2))

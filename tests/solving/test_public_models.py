@@ -46,5 +46,5 @@ def test_the_peers_tiger_policies_earn_their_value(public_models, kind):
 )
 def test_a_factored_file_has_the_values_of_its_flat_twin(public_models, factored, flat):
     models = [bj.load_model(public_models / f"{name}.gz") for name in (factored, flat)]
-    one, other = (bj.qmdp(model, 25).value(model.start) for model in models)
+    one, other = (float(bj.qmdp(model, 25).value(model.start)) for model in models)
     assert one == pytest.approx(other, rel=1e-9)

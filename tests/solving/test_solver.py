@@ -13,8 +13,12 @@ HARD = "rocksample:5,7"
 @pytest.fixture
 def ticking(monkeypatch):
     """A clock that gains a millisecond whenever it is read."""
-    ticks = iter(range(10**9))
-    monkeypatch.setattr(limits.Limits, "elapsed", property(lambda _: next(ticks) / 1000))
+
+    def elapsed(self):
+        self.ticks = getattr(self, "ticks", 0) + 1
+        return self.ticks / 1000
+
+    monkeypatch.setattr(limits.Limits, "elapsed", property(elapsed))
 
 
 def test_it_stops_on_time_and_the_trace_only_tightens(ticking):
@@ -86,7 +90,7 @@ def test_bad_requests_are_refused(options, message):
 
 def test_discount_one_needs_a_horizon_and_a_traced_model_is_refused():
     model = bj.load_model("three-signals")
-    with pytest.raises(bj.InputError, match="needs a horizon"):
+    with pytest.raises(bj.InputError, match="give a horizon"):
         bj.solve(model)
     assert bj.solve(model, horizon=4).lower == pytest.approx(0.8**3 + 3 * 0.8**2 * 0.2)
     with pytest.raises(TypeError, match="under jit"):

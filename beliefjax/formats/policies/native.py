@@ -9,10 +9,11 @@ import scipy.sparse
 from beliefjax.errors import InputError
 from beliefjax.formats import archive
 from beliefjax.formats.files import Location
+from beliefjax.model.fingerprint import fingerprint, same_model
 from beliefjax.model.pomdp import POMDP
 from beliefjax.planning.graphpolicy import GraphPolicy
 from beliefjax.planning.vectorpolicy import VectorPolicy, Vectors
-from beliefjax.solving.solution import Progress, Solution, fingerprint, same_model
+from beliefjax.solving.solution import Progress, Solution
 
 VERSION = 1
 Stored = Solution | VectorPolicy | GraphPolicy
@@ -27,8 +28,7 @@ _CSR = ("data", "indices", "indptr")
 def write(path: Location, stored: Stored, model: POMDP) -> None:
     """Store a policy, or a solution with all that resuming it needs."""
     policies = (stored.policy, stored.graph) if isinstance(stored, Solution) else (stored,)
-    marks = stored._model if isinstance(stored, Solution) else fingerprint(model)
-    header = {"sizes": dict(zip(_SIZES, model.kernel.sizes, strict=True)), "model": marks}
+    header = {"sizes": dict(zip(_SIZES, model.kernel.sizes, strict=True))}
     arrays: dict[str, Any] = {}
     more: dict[str, Any] = {"horizon": policies[0].horizon}
     for policy in policies:
@@ -37,6 +37,7 @@ def write(path: Location, stored: Stored, model: POMDP) -> None:
             arrays |= {f"graph.{name}": getattr(policy, f"_{name}") for name in _GRAPH}
         else:
             more |= {"bound": policy.bound, "parts": len(policy._parts)}
+            more["model"] = np.asarray(policy._model).tolist()
             arrays["floor"] = policy._floor
             for i, part in enumerate(policy._parts):
                 arrays |= {f"vectors{i}.{name}": getattr(part, name) for name in _PART}
@@ -75,9 +76,10 @@ def _vectors(header: dict, arrays: Any, model: POMDP) -> VectorPolicy:
         ]
         values = _finite(values, (len(values), members.shape[1]))
         parts.append(Vectors.of(_indices(members, members.shape, -1, states), values, *checked))
-    proven = same_model(header["model"], fingerprint(model))
+    marks = np.array(header["model"], float)
+    bound = header["bound"] if same_model(marks, fingerprint(model)) else None
     floor = _finite(arrays["floor"], (steps, states))
-    return VectorPolicy(tuple(parts), floor, header["horizon"], header["bound"] if proven else None)
+    return VectorPolicy(tuple(parts), floor, header["horizon"], bound, marks)
 
 
 def _graph(header: dict, arrays: Any, model: POMDP) -> GraphPolicy:
@@ -109,13 +111,7 @@ def read(file: IO[bytes], path: Location, model: POMDP) -> Stored:
             return (_vectors if "parts" in header else _graph)(header, arrays, model)
         policy, graph = _vectors(header, arrays, model), _graph(header, arrays, model)
         result = {key: header["solution"][key] for key in _RESULT}
-        solution = Solution(
-            **result,
-            trace=arrays["trace"],
-            policy=policy,
-            graph=graph,
-            _model=tuple(header["model"]),
-        )
+        solution = Solution(**result, trace=arrays["trace"], policy=policy, graph=graph)
         if "points.upper" not in arrays:
             return solution
         count, states = len(arrays["points.upper"]), len(model.start)

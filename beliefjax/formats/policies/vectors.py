@@ -51,7 +51,7 @@ def read_alpha(text: str, name: str, model: POMDP) -> VectorPolicy:
         vectors.append(_vector(words, place, len(model.start)))
     if not vectors:
         raise InputError(f"{name}: the file holds no vectors")
-    return whole_policy(np.array(vectors), np.array(actions), None, None)
+    return whole_policy(np.array(vectors), np.array(actions), None)
 
 
 def read_sarsop(text: str, name: str, model: POMDP) -> VectorPolicy:

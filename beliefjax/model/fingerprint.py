@@ -1,0 +1,38 @@
+"""Tell whether a bound was proven for the model at hand."""
+
+from typing import Any
+
+import numpy as np
+
+from beliefjax.compute.arrays import is_concrete
+from beliefjax.model.pomdp import POMDP
+
+UNKNOWN = np.zeros(0)
+"""The fingerprint that agrees with none."""
+
+
+def _probe(size: int, salt: int) -> np.ndarray:
+    return (np.arange(1, size + 1, dtype=np.int64) * (48271 + salt) % 65537) ** 2 % 65537 / 65537
+
+
+def fingerprint(model: POMDP) -> np.ndarray:
+    """A few numbers that change with the model, and hardly with the way that it is stored."""
+    if not is_concrete(model):
+        return UNKNOWN
+    actions, states, _ = model.kernel.sizes
+    marks = [
+        float(model.discount),
+        _probe(actions, 0) @ np.asarray(model.reward, float) @ _probe(states, 1),
+        _probe(states, 2) @ np.asarray(model.start, float),
+    ]
+    for moves, outcomes in model.kernel.on_host():
+        seen = (_probe(outcomes.shape[0], 3) @ outcomes) * _probe(outcomes.shape[1], 4)
+        marks.append(_probe(states, 5) @ (moves @ seen))
+    for first in [] if model.initial_emission is None else model.initial_emission.on_host():
+        marks.append(_probe(states, 6) @ (first @ _probe(first.shape[1], 7)))
+    return np.array(marks)
+
+
+def same_model(one: Any, other: Any) -> bool:
+    """Whether two fingerprints agree."""
+    return 0 < len(one) == len(other) and np.allclose(one, other, rtol=1e-12, atol=1e-12)
