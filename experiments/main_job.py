@@ -6,11 +6,8 @@ It prints each command's time and peak memory, first with an empty compilation c
 a warm one, and holds a sample of the result to the plain recursions.
 """
 
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import jax
@@ -19,30 +16,18 @@ import pyarrow.parquet as pq
 
 import beliefjax as bj
 from experiments import plain
+from experiments.program import command
 from experiments.timing import machine
 
 STEPS, HORIZON, SAMPLED = 20, 3, 200
 MOST_MEMORY = 2 * 2**30
 
 
-def command(label: str, folder: Path, *words: object) -> int:
+def measured(label: str, folder: Path, *words: object) -> int:
     """Run the program, and return its peak memory in bytes."""
-    began = time.perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, "-m", "beliefjax", *map(str, words), "--timings"],
-        env=os.environ | {"JAX_COMPILATION_CACHE_DIR": str(folder / "cache")},
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        text=True,
-    )
-    said = process.stderr.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(said)
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    seconds = time.perf_counter() - began
-    print(f"{label:12} {seconds:5.1f} s, {peak / 2**30:.2f} GiB ({said.splitlines()[-1]})")
-    return peak
+    ran = command(folder / "cache", *words)
+    print(f"{label:12} {ran.seconds:5.1f} s, {ran.peak / 2**30:.2f} GiB ({ran.timings})")
+    return ran.peak
 
 
 def greatest_difference(name: str, log: Path, result: Path, episodes: int) -> float:
@@ -76,9 +61,9 @@ def main() -> None:
         folder = Path(made)
         log, result = folder / "log.parquet", folder / "plan.parquet"
         size = ("--episodes", episodes, "--steps", STEPS)
-        command("simulate", folder, "simulate", name, *size, "--out", log)
+        measured("simulate", folder, "simulate", name, *size, "--out", log)
         plan = ("plan", name, log, "--horizon", HORIZON, "--out", result)
-        peak = max(command(f"plan, {cache}", folder, *plan) for cache in ("cold", "warm"))
+        peak = max(measured(f"plan, {cache}", folder, *plan) for cache in ("cold", "warm"))
         jax.config.update("jax_enable_x64", True)
         difference = greatest_difference(name, log, result, episodes)
         rows = pq.read_metadata(result).num_rows
