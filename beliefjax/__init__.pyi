@@ -7,9 +7,16 @@ from .belief.filtering import (
 )
 from .belief.paths import filtered_beliefs, most_likely_states, smoothed_beliefs
 from .errors import InputError, TooCostlyError
+from .formats.checkpoints import Checkpoint
 from .formats.logs import read_log, write_log
 from .formats.models import save_model
 from .formats.policies.choice import load_policy, load_solution, save_policy
+from .learn.alignment import align_states
+from .learn.custom import fit_parameters
+from .learn.fitted import Fitted
+from .learn.fitting import fit
+from .learn.selection import Candidate, compare_states
+from .learn.uncertainty import Uncertainty, standard_errors
 from .loading import load_model
 from .model.histories import UNSEEN, Histories
 from .model.log import Log
@@ -23,7 +30,7 @@ from .planning.mdp import (
     policy_values,
     value_iteration,
 )
-from .planning.policies import belief_policy, lookahead_policy, tabular_policy
+from .planning.policies import belief_policy, lookahead_policy, state_policy, tabular_policy
 from .planning.simulation import Simulated, simulate
 from .planning.vectorpolicy import VectorPolicy
 from .solving.relaxations import fast_informed_bound, qmdp
@@ -33,7 +40,10 @@ from .solving.solver import solve
 __all__ = [
     "POMDP",
     "UNSEEN",
+    "Candidate",
+    "Checkpoint",
     "Filtered",
+    "Fitted",
     "GraphPolicy",
     "Histories",
     "InputError",
@@ -43,12 +53,17 @@ __all__ = [
     "Simulated",
     "Solution",
     "TooCostlyError",
+    "Uncertainty",
     "VectorPolicy",
+    "align_states",
     "backward_induction",
     "belief_policy",
+    "compare_states",
     "fast_informed_bound",
     "filter_histories",
     "filtered_beliefs",
+    "fit",
+    "fit_parameters",
     "initial_belief",
     "load_model",
     "load_policy",
@@ -66,6 +81,8 @@ __all__ = [
     "simulate",
     "smoothed_beliefs",
     "solve",
+    "standard_errors",
+    "state_policy",
     "tabular_policy",
     "update_belief",
     "value_iteration",

@@ -1,6 +1,7 @@
 """The kinds of argument that tasks share. Nothing here imports JAX, so that `--help` is quick."""
 
 import os
+import re
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
@@ -24,6 +25,11 @@ def _spelled(columns: Any) -> Any:
     )
 
 
+def joined(items: Any) -> Any:
+    """A config's list, as the flag would spell it."""
+    return ",".join(map(str, items)) if isinstance(items, list) else items
+
+
 def _paired(columns: str) -> str:
     if not all("=" in pair for pair in columns.split(",")):
         raise ValueError("write it as ROLE=NAME,ROLE=NAME")
@@ -36,6 +42,16 @@ def column_map(columns: str | None) -> dict[str, str]:
     return {role.strip().lower(): header.strip() for role, _, header in pairs}
 
 
+def state_counts(states: str | None) -> list[int]:
+    """The argument `states`: one count, or a range."""
+    if states is None:
+        return []
+    found = re.fullmatch(r"\s*([1-9]\d{0,3})\s*(?:(?:-|–|:|\.\.)\s*(\d{1,4})\s*)?", states)
+    if not found or int(found[2] or found[1]) < int(found[1]):
+        raise ValueError("it must be a count such as 3, or a range such as 2-6")
+    return list(range(int(found[1]), int(found[2] or found[1]) + 1))
+
+
 File = Annotated[str, Field(min_length=1), AfterValidator(_beside_config)]
 Count = Annotated[int, Field(ge=1, lt=2**31)]
 Model = Annotated[
@@ -44,6 +60,17 @@ Model = Annotated[
     Parameter(
         help="A model file, or a built-in: tiger, three-signals, rocksample:SIZE,ROCKS, tag, "
         "machine, random:STATES,ACTIONS,OBSERVATIONS."
+    ),
+]
+OtherModel = Annotated[str, AfterValidator(_file_or_built_in)] | None
+States = (
+    Annotated[str, BeforeValidator(str), AfterValidator(lambda s: state_counts(s) and s)] | None
+)
+Behaviour = Annotated[
+    File | None,
+    Parameter(
+        help="A table of state, action and probability: the policy of one who saw the state, "
+        "and chose the log's actions."
     ),
 ]
 Discount = Annotated[

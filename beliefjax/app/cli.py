@@ -40,7 +40,7 @@ def _from_config(
 def _parser() -> cyclopts.App:
     app = cyclopts.App(
         name="beliefjax",
-        help="Filter, plan, solve and simulate with hidden state.",
+        help="Filter, plan, solve, simulate and fit with hidden state.",
         help_format="plaintext",
         default_parameter=cyclopts.Parameter(negative=()),
     )
@@ -53,10 +53,12 @@ def _parser() -> cyclopts.App:
 def _refuse_to_overwrite_an_input(task: Task) -> None:
     paths = {f.name: getattr(task, f.name) for f in fields(task)}
     paths = {k: v for k, v in paths.items() if isinstance(v, str) and os.path.isfile(v)}
-    out = paths.pop("out", None)
-    for name, path in paths.items():
-        if out is not None and name != "resume" and os.path.samefile(out, path):
-            raise InputError(f"{out}: this is also the {name}; write the result to another file")
+    for out in [paths.pop(key) for key in ("out", "entries", "behaviour_out") if key in paths]:
+        for name, path in paths.items():
+            if name not in ("resume", "initial") and os.path.samefile(out, path):
+                raise InputError(
+                    f"{out}: this is also the {name}; write the result to another file"
+                )
 
 
 def run(words: Sequence[str]) -> int:

@@ -5,7 +5,9 @@ from functools import partial
 from beliefjax.app.arguments import column_map
 from beliefjax.app.tasks import ModelTask
 from beliefjax.app.terminal import Terminal
+from beliefjax.belief.evidence import confounded
 from beliefjax.errors import NoDiscountError
+from beliefjax.formats.behaviours import read_behaviour
 from beliefjax.formats.logs import read_with_progress
 from beliefjax.loading import load_model
 from beliefjax.model.log import Log
@@ -24,10 +26,13 @@ def model_of(task: ModelTask, terminal: Terminal, *, needs_discount: bool = True
             return load(discount=1)
 
 
-def log_for(model: POMDP, path: str, columns: str | None, terminal: Terminal) -> tuple[POMDP, Log]:
-    """The log, and the model as it applies to it."""
+def log_for(
+    model: POMDP, path: str, columns: str | None, behaviour: str | None, terminal: Terminal
+) -> tuple[POMDP, Log]:
+    """The log, and the model that filters it."""
+    chances = None if behaviour is None else read_behaviour(behaviour, model).probabilities
     with terminal.timing("reading"):
         log = read_with_progress(
             path, model, column_map(columns), partial(terminal.progress, "rows")
         )
-    return log.adapt(model), log
+    return confounded(log.adapt(model), chances), log

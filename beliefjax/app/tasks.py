@@ -1,9 +1,9 @@
 """Each task's arguments: one definition for its flags and for its keys in a config file."""
 
 from dataclasses import KW_ONLY
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 from pydantic.dataclasses import dataclass
 
 from beliefjax.app import arguments as a
@@ -41,6 +41,7 @@ class Filter(ModelTask):
     """A log table: CSV, TSV or Parquet."""
     _: KW_ONLY
     columns: a.Columns = None
+    behaviour: a.Behaviour = None
     out: a.TableOut = None
 
 
@@ -56,6 +57,7 @@ class Plan(ModelTask):
     leaves: a.File | None = None
     """A policy file whose value follows the last decision. The result is then a bound."""
     columns: a.Columns = None
+    behaviour: a.Behaviour = None
     max_cost: a.MaxCost = None
     out: a.TableOut = None
 
@@ -72,6 +74,7 @@ class Simulate(ModelTask):
     policy: a.File | None = None
     """What solve wrote; an .alpha, .pg or .policy file; or a table of observation, action and
     probability."""
+    behaviour: a.Behaviour = None
     graph: bool = False
     """Follow the saved solution's graph and track no belief: much faster on a large model."""
     horizon: a.Count | None = None
@@ -102,6 +105,53 @@ class Solve(ModelTask):
 
 
 @dataclass(config=a.STRICT)
+class Fit(Task):
+    """Find the model that makes a log most likely, and say how far to trust it."""
+
+    log: a.File
+    """A log table: CSV, TSV or Parquet."""
+    _: KW_ONLY
+    states: a.States = None
+    """How many hidden states; or a range such as 2-6, to compare them and take the least BIC."""
+    kernel: Literal["factored", "joint"] | None = None
+    """Factored, the default, is a transition and an emission. In a joint one rewards are evidence."""
+    discount: Annotated[float | None, Field(ge=0, le=1)] = None
+    """The fitted model's discount (0.95)."""
+    seed: a.Seed = 0
+    out: a.File | None = None
+    """Write the model: as .npz (our own), or .POMDP."""
+    errors: bool = False
+    """Work out standard errors and 95% intervals."""
+    entries: a.File | None = None
+    """Write every entry of the model, with its error, to a .csv, .tsv or .parquet file."""
+    initial: a.OtherModel = None
+    """Climb from this model. Its zeros stay zero."""
+    fixed: Annotated[str, BeforeValidator(a.joined)] | None = None
+    """Tables of the initial model to leave as they are, such as start,emission,reward."""
+    reference: a.OtherModel = None
+    """Order and name the states, actions and observations as this model does."""
+    prior: Annotated[float | None, Field(ge=1)] = None
+    """The concentration of a Dirichlet prior on every row; 1 is no prior."""
+    behaviour: a.Behaviour = None
+    fit_behaviour: bool = False
+    """The actions' chooser saw the state: fit their policy too."""
+    behaviour_out: a.File | None = None
+    """Write that fitted policy, as a table for --behaviour."""
+    restarts: a.Count | None = None
+    """How many starts (128; with --initial, 1)."""
+    steps: Annotated[int | None, Field(ge=0)] = None
+    """The most steps of the last climb."""
+    batch_size: a.Count | None = None
+    """Make the last climb by Adam, on minibatches of this many episodes."""
+    held_out: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    """The share of the log to hold out, in comparing counts of states."""
+    checkpoint: a.File | None = None
+    """Save the search here as it goes, and resume it if the file exists."""
+    columns: a.Columns = None
+    dtype: a.Dtype = "float64"
+
+
+@dataclass(config=a.STRICT)
 class Convert(ModelTask):
     """Write a model, or a policy for it, in another format."""
 
@@ -113,5 +163,5 @@ class Convert(ModelTask):
 
 
 TASKS: dict[str, type[Task]] = {
-    task.__name__.lower(): task for task in (Check, Filter, Plan, Simulate, Solve, Convert)
+    task.__name__.lower(): task for task in (Check, Filter, Plan, Simulate, Solve, Fit, Convert)
 }

@@ -1,7 +1,7 @@
 """The door between histories and a model: check the symbols, then encode them."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jaxtyping import Array, Int
 from beliefjax.compute.arrays import is_concrete
 from beliefjax.compute.wide import Wide
 from beliefjax.errors import InputError
+from beliefjax.model import validation
 from beliefjax.model.histories import UNSEEN, Histories, place
 from beliefjax.model.kernels import JointKernel, observation_rows
 from beliefjax.model.log import Log
@@ -44,7 +45,31 @@ def _check_rewards(kernel: JointKernel, logs: Histories) -> None:
         )
 
 
-def admit(model: POMDP, logs: Histories) -> tuple[POMDP, Histories]:
+def checked_behaviour(behaviour: Any, actions: int, states: int) -> Any:
+    """beta(a | s), as [S, A]."""
+    table = validation.as_numbers("behaviour", behaviour)
+    validation.check_shape("behaviour", table.shape, "S,A", {"S": states, "A": actions})
+    validation.check_distributions("behaviour", table)
+    return table
+
+
+def confounded(model: POMDP, behaviour: Any) -> POMDP:
+    """With beta(a | s) K(. | s, a) as its kernel, so that the action is evidence too.
+
+    Its rows no longer sum to 1: it is for the recursions alone.
+    """
+    if behaviour is None:
+        return model
+    kernel, chances = model.kernel, jnp.asarray(behaviour, model.dtype).T
+    if isinstance(kernel, JointKernel):
+        weighed = kernel.probabilities * chances[..., None, None, None]
+        return replace(model, kernel=replace(kernel, probabilities=weighed))
+    bank = kernel.transition
+    weighed = bank.values * bank.at_rows(jnp.arange(len(chances)), chances)
+    return replace(model, kernel=replace(kernel, transition=replace(bank, values=weighed)))
+
+
+def admit(model: POMDP, logs: Histories, behaviour: Any = None) -> tuple[POMDP, Histories]:
     """Refuse known symbols that the model lacks, and drop what would only cause recompiling."""
     if not isinstance(logs, Histories):
         hint = "pass its .histories" if isinstance(logs, Log) else "see Histories.from_arrays"
@@ -67,6 +92,8 @@ def admit(model: POMDP, logs: Histories) -> tuple[POMDP, Histories]:
         _check_rewards(model.kernel, logs)
     else:
         logs = replace(logs, rewards=None)
+    if behaviour is not None:
+        model = confounded(model, checked_behaviour(behaviour, *model.kernel.sizes[:2]))
     return replace(model, names=Names(), payoff=None), logs
 
 

@@ -68,14 +68,20 @@ def _update(model: POMDP, before: Filtered, logs: Histories) -> Filtered:
     return Filtered(after.belief, after.log_likelihood, impossible_at, lengths, after._joint)
 
 
-def filter_histories(model: POMDP, logs: Histories) -> Filtered:
-    """b <- b K(., o, r | ., a) / c through each history; the log-likelihood is the sum of log c."""
-    return _filter(*admit(model, logs))
+def filter_histories(model: POMDP, logs: Histories, *, behaviour: Any = None) -> Filtered:
+    """b <- b K(., o, r | ., a) / c through each history; the log-likelihood is the sum of log c.
+
+    If whoever chose the actions saw the state, give their policy as `behaviour` [S,A]. Each step
+    then first weighs b by it, and the likelihood is of the actions too.
+    """
+    return _filter(*admit(model, logs, behaviour))
 
 
-def log_likelihood(model: POMDP, logs: Histories) -> Float[Array, " batch"]:
+def log_likelihood(
+    model: POMDP, logs: Histories, *, behaviour: Any = None
+) -> Float[Array, " batch"]:
     """log P(what was seen | the actions) for each history; -inf, with gradient 0, if impossible."""
-    return _log_likelihood(*admit(model, logs))
+    return _log_likelihood(*admit(model, logs, behaviour))
 
 
 def _column(name: str, values: Any, batch: int) -> Any:
@@ -107,7 +113,13 @@ def initial_belief(
 
 
 def update_belief(
-    model: POMDP, filtered: Filtered, action: Any, observation: Any, reward: Any = None
+    model: POMDP,
+    filtered: Filtered,
+    action: Any,
+    observation: Any,
+    reward: Any = None,
+    *,
+    behaviour: Any = None,
 ) -> Filtered:
     """Extend each history by one step. The arguments are [B], or one value for all."""
     if not isinstance(filtered, Filtered):
@@ -120,5 +132,5 @@ def update_belief(
         _column("observation", observation, batch),
         None if reward is None else _column("reward", reward, batch),
     )
-    model, step = admit(model, step)
+    model, step = admit(model, step, behaviour)
     return _update(model, filtered, step)

@@ -5,6 +5,7 @@ Time runs from 0, before the first action, to T. Past a history's end, its last 
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -79,16 +80,22 @@ def _over_histories(path: Callable[..., Array], model: POMDP, logs: Histories) -
     return map_chunks(lambda batch: path(operator, *batch), (start, codes), limit)
 
 
-def filtered_beliefs(model: POMDP, logs: Histories) -> Float[Array, "batch time state"]:
+def filtered_beliefs(
+    model: POMDP, logs: Histories, *, behaviour: Any = None
+) -> Float[Array, "batch time state"]:
     """P(state at t | the history up to t), as [B, T+1, S]; zeros from an impossible step on."""
-    return _over_histories(_filtered, *admit(model, logs))
+    return _over_histories(_filtered, *admit(model, logs, behaviour))
 
 
-def smoothed_beliefs(model: POMDP, logs: Histories) -> Float[Array, "batch time state"]:
+def smoothed_beliefs(
+    model: POMDP, logs: Histories, *, behaviour: Any = None
+) -> Float[Array, "batch time state"]:
     """P(state at t | the whole history), as [B, T+1, S]; zeros for an impossible history."""
-    return _over_histories(_smoothed, *admit(model, logs))
+    return _over_histories(_smoothed, *admit(model, logs, behaviour))
 
 
-def most_likely_states(model: POMDP, logs: Histories) -> Int[Array, "batch time"]:
+def most_likely_states(
+    model: POMDP, logs: Histories, *, behaviour: Any = None
+) -> Int[Array, "batch time"]:
     """The likeliest sequence of states (Viterbi), as [B, T+1]; -1 for an impossible history."""
-    return _over_histories(_most_likely, *admit(model, logs))
+    return _over_histories(_most_likely, *admit(model, logs, behaviour))

@@ -3,6 +3,7 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import jax
@@ -17,7 +18,7 @@ from beliefjax.formats.tables.sources import Table, open_table
 from beliefjax.formats.tables.writing import labelled, table_writer
 from beliefjax.model.histories import UNSEEN, Histories
 from beliefjax.model.kernels import JointKernel
-from beliefjax.model.log import Log
+from beliefjax.model.log import Log, relabelled
 from beliefjax.model.names import listing
 from beliefjax.model.pomdp import POMDP
 from beliefjax.planning.simulation import Simulated
@@ -70,14 +71,14 @@ def _reward_decoder(kernel: JointKernel) -> Decoder:
     return rewards
 
 
-def _check_columns(table: Table, roles: Roles, model: POMDP) -> None:
+def _check_columns(table: Table, roles: Roles, model: POMDP | None) -> None:
     there = f"its columns are {listing(table.headers)}. Map other headers with --columns"
     sees = {"observation", "next_observation"} & set(table.roles)
     unread = len(table.headers) > len(table.roles) and "next_observation" not in roles.renamed
     if not sees and ("reward" not in table.roles or unread):
         there += ', or give "next_observation=" if nothing was seen' * ("reward" in table.roles)
         table.fail(None, f"it has no observation or next_observation column; {there}")
-    if "action" not in table.roles and model.kernel.sizes[0] > 1:
+    if "action" not in table.roles and model is not None and model.kernel.sizes[0] > 1:
         table.fail(None, f"it has no action column, and the model has several actions; {there}")
     for role, header in roles.near_misses(table.headers, table.roles).items():
         warnings.warn(
@@ -145,15 +146,37 @@ def read_rows(table: Table, decoders: dict[str, Decoder], progress: Progress | N
     return _assemble(table, arranged, columns), arranged
 
 
+def _read_unnamed(source: Any, columns: Mapping[str, str], progress: Progress | None) -> Log:
+    seen, acted = cells.OpenVocabulary("observations"), cells.OpenVocabulary("actions")
+    decoders: dict[str, Decoder] = {"action": acted.encode, "reward": cells.numbers}
+    decoders |= dict.fromkeys(["observation", "next_observation"], seen.encode)
+    roles = Roles(ROLES, ["episode", "step", *decoders], columns)
+    with open_table(source, roles) as table:
+        _check_columns(table, roles, None)
+        log = relabelled(
+            read_rows(table, decoders, progress)[0], "observations", *seen.sorted(table.name)
+        )
+        return log if log.passive else relabelled(log, "actions", *acted.sorted(table.name))
+
+
 def read_with_progress(
-    source: Any, model: POMDP, columns: Mapping[str, str] | None, progress: Progress | None
+    source: Any,
+    model: POMDP | None,
+    columns: Mapping[str, str] | None,
+    progress: Progress | None,
+    *,
+    rewards: bool = False,
 ) -> Log:
-    """`read_log`, telling `progress` how far it is."""
+    """`read_log`, telling `progress` how far it is. With `rewards`, they are read in any case."""
+    if model is None:
+        return _read_unnamed(source, columns or {}, progress)
     seen = cells.Vocabulary("observations", model.observations).encode
     acted = cells.Vocabulary("actions", model.actions).encode
     decoders: dict[str, Decoder] = {"action": acted, "observation": seen, "next_observation": seen}
     if isinstance(model.kernel, JointKernel):
         decoders["reward"] = _reward_decoder(model.kernel)
+    elif rewards:
+        decoders["reward"] = cells.numbers
     roles = Roles(ROLES, ["episode", "step", *decoders], columns or {})
     with open_table(source, roles) as table:
         _check_columns(table, roles, model)
@@ -165,14 +188,16 @@ def read_with_progress(
                 "action. What was seen after the row's action belongs in next_observation "
                 "(--columns next_observation=observation); otherwise leave first rows' empty",
             )
-        return log
+        return replace(log, actions=model.actions, observations=model.observations)
 
 
-def read_log(source: Any, model: POMDP, *, columns: Mapping[str, str] | None = None) -> Log:
+def read_log(
+    source: Any, model: POMDP | None = None, *, columns: Mapping[str, str] | None = None
+) -> Log:
     """The log table in a CSV, TSV or Parquet file or a data frame, in the model's indices.
 
-    `columns` maps roles to other headers, as in {"action": "treatment"}. Rewards are read only
-    where they are evidence.
+    `columns` maps roles to other headers, as in {"action": "treatment"}. With a model, rewards are
+    read only where they are evidence. With none, as for `fit`, the labels are sorted into names.
     """
     return read_with_progress(source, model, columns, None)
 

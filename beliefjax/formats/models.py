@@ -36,14 +36,18 @@ def read_model(path: Location, dtype: Any, discount: float | None) -> POMDP:
     return (pomdpx if markup.is_markup(text) else reader).parse(text, str(path), dtype, discount)
 
 
+def is_cassandra(path: Location) -> bool:
+    """Which of the two formats a model of this name is written in. Other formats are refused."""
+    if (extension := files.extension(path)) in _FOREIGN:
+        raise InputError(f"{path}: a model is written as .POMDP or .npz, not as {extension}")
+    return extension in _CASSANDRA
+
+
 def save_model(path: Location, model: POMDP) -> None:
     """Write Cassandra's format for a name in `.POMDP`, and otherwise our own (`.npz`)."""
     if not isinstance(model, POMDP):
         raise TypeError("save_model takes the path, and then the model")
-    extension = files.extension(path)
-    if extension in _FOREIGN:
-        raise InputError(f"{path}: a model is written as .POMDP or .npz, not as {extension}")
-    if extension not in _CASSANDRA:
+    if not is_cassandra(path):
         return native.write(path, model)
     with files.replacing(path) as file, located(path):
         file.writelines(line.encode() for line in writer.lines(model))

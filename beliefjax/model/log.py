@@ -1,7 +1,8 @@
 """A whole log on the host: episodes of any lengths, stored end to end."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import numpy as np
@@ -28,6 +29,9 @@ class Log:
     _initial: np.ndarray | None
     passive: bool = False
     """Whether it has no actions."""
+    actions: tuple[str, ...] = ()
+    """The names that its indices stand for."""
+    observations: tuple[str, ...] = ()
 
     def adapt(self, model: POMDP) -> POMDP:
         """The model to filter with: a passive sequence's first observation precedes any move."""
@@ -59,6 +63,31 @@ class Log:
 
     def __repr__(self) -> str:
         return f"Log({len(self):,} episodes, {self.lengths.sum():,} steps)"
+
+
+def relabelled(log: Log, kind: str, names: Sequence[str], index: np.ndarray) -> Log:
+    """With each index i of its "actions" or "observations" turned to index[i] among `names`."""
+
+    def turned(values: Any) -> Any:
+        table = np.append(index, UNSEEN).astype(np.int32)
+        return None if values is None else table[np.maximum(values, -1)]
+
+    role, changes = "action" if kind == "actions" else "next_observation", dict[str, Any]()
+    changes[kind], changes["_steps"] = tuple(names), log._steps | {role: turned(log._steps[role])}
+    return replace(
+        log, _initial=log._initial if kind == "actions" else turned(log._initial), **changes
+    )
+
+
+def some(log: Log, episodes: Any, lengths: np.ndarray | None = None) -> Log:
+    """These episodes, perhaps cut short. The steps are shared, not copied."""
+    return replace(
+        log,
+        episodes=log.episodes[episodes],
+        lengths=log.lengths[episodes] if lengths is None else lengths,
+        _offsets=log._offsets[episodes],
+        _initial=None if log._initial is None else log._initial[episodes],
+    )
 
 
 def batches(

@@ -48,6 +48,22 @@ class TabularPolicy:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
+class StatePolicy:
+    """See `state_policy`."""
+
+    probabilities: Float[Array, "state action"]
+    uses_belief = False
+
+    def check(self, model: POMDP, steps: int) -> None:
+        sizes = dict(zip("AS", model.kernel.sizes, strict=False))
+        validation.check_shape("the policy", self.probabilities.shape, "S,A", sizes)
+
+    def decide(self, situation: Situation) -> tuple[Array, Array]:
+        return self.probabilities[situation.state], situation.memory
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
 class BeliefPolicy:
     """See `belief_policy`."""
 
@@ -97,6 +113,14 @@ def tabular_policy(probabilities: Any) -> Policy:
         raise InputError(f"probabilities has shape {table.shape}; it must be [A], [O,A] or [T,O,A]")
     validation.check_distributions("probabilities", table)
     return TabularPolicy(jnp.atleast_2d(jnp.asarray(table, validation.common_dtype(probabilities))))
+
+
+def state_policy(probabilities: Any) -> Policy:
+    """P(action | the hidden state), as [S,A]. Its logs are confounded."""
+    table = validation.as_numbers("probabilities", probabilities)
+    validation.check_shape("probabilities", table.shape, "S,A", {})
+    validation.check_distributions("probabilities", table)
+    return StatePolicy(jnp.asarray(table, validation.common_dtype(probabilities)))
 
 
 def belief_policy(function: Callable[[Array], Array]) -> Policy:

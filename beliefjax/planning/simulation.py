@@ -92,7 +92,9 @@ def _episodes(model: POMDP, policy: Policy, steps: int, decisions: int, key: Arr
         def step(carry: Any, time: Array) -> tuple[Any, Any]:
             state, seen, belief, memory = carry
             random = uniforms(time + 1)
-            decision, memory = policy.decide(Situation(time, seen, belief, memory, decisions))
+            decision, memory = policy.decide(
+                Situation(time, seen, belief, state, memory, decisions)
+            )
             action, chance = _choose(decision, model.kernel.sizes[0], random[:, 2])
             drawn = draw(state, action, random)
             reward = _reward(model, state, action, drawn)

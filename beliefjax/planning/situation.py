@@ -16,6 +16,8 @@ class Situation:
     observation: Int[Array, " batch"]
     """The latest, or `UNSEEN` before the first."""
     belief: Float[Array, "batch state"] | None
+    state: Int[Array, " batch"]
+    """What only a confounding policy may look at."""
     memory: Int[Array, " batch"]
     """What the policy chose to remember at the step before; at first, 0."""
     decisions: int

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from beliefjax.compute.ragged import mixed
 from beliefjax.solving.fixed_points import from_below
-from beliefjax.solving.grouping import groups, mixed
+from beliefjax.solving.grouping import groups
 from beliefjax.solving.matching import Matcher
 from beliefjax.solving.meter import Meter
 from beliefjax.solving.pull import NONE, Pull

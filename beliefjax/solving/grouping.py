@@ -8,8 +8,6 @@ import numpy as np
 
 from beliefjax.solving.meter import CALL, ENTRY, Meter
 
-_MIXERS = np.array([0xBF58476D1CE4E5B9, 0x94D049BB133111EB], np.uint64)
-
 
 def groups(keys: np.ndarray) -> Iterator[tuple[int, Any]]:
     """Each distinct key, with an index of the rows that have it."""
@@ -22,29 +20,12 @@ def groups(keys: np.ndarray) -> Iterator[tuple[int, Any]]:
         yield key, slice(*span) if order is None else order[slice(*span)]
 
 
-def ranges(starts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The ranges end to end: which one each element is from, and the elements."""
-    owner = np.repeat(np.arange(len(counts)), counts)
-    return owner, np.arange(len(owner)) + (starts - np.cumsum(counts) + counts)[owner]
-
-
 def greatest(values: np.ndarray, count: int) -> np.ndarray:
     """Where the `count` greatest positive values are, in order of place."""
     chosen = np.flatnonzero(values > 0)
     if len(chosen) > count:
         chosen = np.sort(chosen[np.argpartition(values[chosen], -count)[-count:]])
     return chosen
-
-
-def mixed(*columns: np.ndarray) -> np.ndarray:
-    """A 64-bit hash of each row of integers."""
-    total = np.ones(len(columns[0]), np.uint64)
-    for column in columns:
-        total += column.astype(np.uint64)
-        for mixer in _MIXERS:
-            total *= mixer
-            total ^= total >> np.uint64(31)
-    return total
 
 
 def grouped_product(rows: np.ndarray, keys: np.ndarray, table: Any, meter: Meter) -> np.ndarray:

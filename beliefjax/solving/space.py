@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
+from beliefjax.compute.ragged import mixed, ranges
 from beliefjax.solving.blocks import UNREACHED
 from beliefjax.solving.device import QUERIES
 from beliefjax.solving.flat import Flat
-from beliefjax.solving.grouping import grouped_product, mixed, ranges
+from beliefjax.solving.grouping import grouped_product
 from beliefjax.solving.meter import Meter
 
 ENTRIES_AT_ONCE = 2**18

@@ -10,7 +10,7 @@ def run(task: Filter, terminal: Terminal) -> Report:
     """Filter the log."""
     model = model_of(task, terminal, needs_discount=False)
     with Results(model, task.out, task.json, terminal) as results:
-        model, log = log_for(model, task.log, task.columns, terminal)
+        model, log = log_for(model, task.log, task.columns, task.behaviour, terminal)
         for block in filtered_blocks(model, log, terminal):
             results.add(block)
     total = f"log-likelihood: {results.log_likelihood:.10g} over {log.lengths.sum():,} steps"

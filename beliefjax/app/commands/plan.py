@@ -10,6 +10,7 @@ from beliefjax.app.episodes import Block, Results, filtered_blocks
 from beliefjax.app.inputs import log_for, model_of
 from beliefjax.app.tasks import Plan
 from beliefjax.app.terminal import Report, Terminal
+from beliefjax.errors import InputError
 from beliefjax.formats.policies.choice import load_policy
 from beliefjax.formats.tables.writing import labelled, vectors
 from beliefjax.model.names import listing
@@ -33,6 +34,8 @@ def _start(model: POMDP, terminal: Terminal) -> Block:
 
 def run(task: Plan, terminal: Terminal) -> Report:
     """Filter the log, if there is one, and plan from each belief."""
+    if task.behaviour is not None and task.log is None:
+        raise InputError("--behaviour says how a log came about, and there is no log")
     model = model_of(task, terminal)
     leaves = None if task.leaves is None else load_policy(task.leaves, model)
     planner = ExactPlanner(model, task.horizon, task.max_cost or DEFAULT_LIMIT, leaves)
@@ -42,7 +45,7 @@ def run(task: Plan, terminal: Terminal) -> Report:
         if task.log is None:
             blocks, count = [_start(model, terminal)], 1
         else:
-            model, log = log_for(model, task.log, task.columns, terminal)
+            model, log = log_for(model, task.log, task.columns, task.behaviour, terminal)
             blocks, count = filtered_blocks(model, log, terminal), len(log)
         for block in blocks:
             with terminal.timing("planning"):

@@ -1,5 +1,6 @@
 """`simulate`: episodes under a policy, as a log table and an estimate of its value."""
 
+import warnings
 from contextlib import ExitStack
 
 import jax
@@ -10,15 +11,17 @@ from beliefjax.app.tasks import Simulate
 from beliefjax.app.terminal import Report, Terminal
 from beliefjax.compute.chunks import bucket
 from beliefjax.errors import InputError
+from beliefjax.formats.behaviours import read_behaviour
 from beliefjax.formats.logs import log_table
 from beliefjax.formats.policies.choice import read_policy
 from beliefjax.formats.tables.writing import table_writer
 from beliefjax.model.pomdp import POMDP
 from beliefjax.planning.costs import DEFAULT_LIMIT
 from beliefjax.planning.graphpolicy import GraphPolicy
-from beliefjax.planning.policies import lookahead_policy
+from beliefjax.planning.policies import lookahead_policy, state_policy
 from beliefjax.planning.simulation import simulate_part
 from beliefjax.planning.situation import Policy
+from beliefjax.planning.vectorpolicy import VectorPolicy
 from beliefjax.solving.solution import Solution
 
 _STEPS_AT_ONCE = 2**20
@@ -27,13 +30,21 @@ MOST_STEPS = 2**25
 
 
 def _policy(task: Simulate, model: POMDP) -> Policy | None:
-    if task.policy is not None and task.horizon is not None:
-        raise InputError("give --policy or --horizon, not both")
+    if sum(way is not None for way in (task.policy, task.horizon, task.behaviour)) > 1:
+        raise InputError("give only one of --policy, --horizon and --behaviour")
+    if task.behaviour is not None:
+        return state_policy(read_behaviour(task.behaviour, model).probabilities)
     if task.horizon is not None:
         return lookahead_policy(model, task.horizon, max_cost=task.max_cost or DEFAULT_LIMIT)
     found = None if task.policy is None else read_policy(task.policy, model)
     if isinstance(found, Solution):
         found = found.graph if task.graph else found.policy
+    if isinstance(found, VectorPolicy) and len(found._model) and found.bound is None:
+        warnings.warn(
+            f"{task.policy} was solved for another model, whose states are taken to be this one's, "
+            "in order; --graph needs no such match, and fit --reference makes one",
+            stacklevel=1,
+        )
     if task.graph and not isinstance(found, GraphPolicy):
         raise InputError("--graph needs a --policy that has one: what solve wrote as .npz or .pg")
     return jax.device_put(found)

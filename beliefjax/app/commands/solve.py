@@ -1,13 +1,11 @@
 """`solve`: bounds on the optimal value at the start, and a policy that earns the lower one."""
 
 from beliefjax.app.inputs import model_of
+from beliefjax.app.outputs import save_or_spare
 from beliefjax.app.tasks import Solve
 from beliefjax.app.terminal import Report, Terminal
-from beliefjax.errors import InputError
 from beliefjax.formats.files import require_writable
 from beliefjax.formats.policies.choice import check_format, load_solution, save_policy
-from beliefjax.model.pomdp import POMDP
-from beliefjax.solving.solution import Solution
 from beliefjax.solving.solver import solve
 
 _REASONS = {
@@ -17,16 +15,6 @@ _REASONS = {
     "interrupt": "it was interrupted",
     "precision": "rounding allows no smaller gap",
 }
-
-
-def _save(path: str, solution: Solution, model: POMDP) -> None:
-    """A format that turns out too small for the policy must not cost the work."""
-    try:
-        save_policy(path, solution, model)
-    except InputError as error:
-        spare = f"{path}.npz"
-        save_policy(spare, solution, model)
-        raise InputError(f"{error}; the solution is in {spare} instead") from None
 
 
 def run(task: Solve, terminal: Terminal) -> Report:
@@ -66,7 +54,7 @@ def run(task: Solve, terminal: Terminal) -> Report:
         )
     if task.out is not None:
         with terminal.timing("writing"):
-            _save(task.out, found, model)
+            save_or_spare(lambda path: save_policy(path, found, model), task.out)
         lines.append(f"Wrote {task.out}.")
     values = {"lower": found.lower, "upper": found.upper, "stopped": found.stopped}
     more = {"vectors": len(found.policy), "everywhere": found.everywhere}

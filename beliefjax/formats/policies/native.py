@@ -10,6 +10,7 @@ from beliefjax.errors import InputError
 from beliefjax.formats import archive
 from beliefjax.formats.files import Location
 from beliefjax.model.fingerprint import fingerprint, same_model
+from beliefjax.model.names import listing
 from beliefjax.model.pomdp import POMDP
 from beliefjax.planning.graphpolicy import GraphPolicy
 from beliefjax.planning.vectorpolicy import VectorPolicy, Vectors
@@ -19,6 +20,7 @@ VERSION = 1
 Stored = Solution | VectorPolicy | GraphPolicy
 
 _SIZES = ("actions", "states", "observations")
+_NAMED = ("actions", "observations")
 _PART = ("members", "values", "block", "action", "step")
 _GRAPH = ("action", "seen", "next", "starts")
 _RESULT = ("lower", "upper", "stopped", "everywhere")
@@ -28,7 +30,8 @@ _CSR = ("data", "indices", "indptr")
 def write(path: Location, stored: Stored, model: POMDP) -> None:
     """Store a policy, or a solution with all that resuming it needs."""
     policies = (stored.policy, stored.graph) if isinstance(stored, Solution) else (stored,)
-    header = {"sizes": dict(zip(_SIZES, model.kernel.sizes, strict=True))}
+    header: dict[str, Any] = {"sizes": dict(zip(_SIZES, model.kernel.sizes, strict=True))}
+    header["names"] = {kind: getattr(model.names, kind) for kind in _NAMED}
     arrays: dict[str, Any] = {}
     more: dict[str, Any] = {"horizon": policies[0].horizon}
     for policy in policies:
@@ -107,6 +110,13 @@ def read(file: IO[bytes], path: Location, model: POMDP) -> Stored:
         for kind, count in zip(_SIZES, model.kernel.sizes, strict=True):
             if (own := header["sizes"][kind]) != count:
                 raise InputError(f"the policy is for {own:,} {kind}, and the model has {count:,}")
+        for kind in _NAMED:
+            own, names = header["names"][kind] or (), getattr(model, kind)
+            if set(own) == set(names) and tuple(own) != names:
+                raise InputError(
+                    f"the policy's {kind} are in another order ({listing(own)}) than the model's; "
+                    "fit --reference gives a fitted model the order of another"
+                )
         if "solution" not in header:
             return (_vectors if "parts" in header else _graph)(header, arrays, model)
         policy, graph = _vectors(header, arrays, model), _graph(header, arrays, model)

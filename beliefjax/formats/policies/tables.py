@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import scipy.sparse
 
+from beliefjax.compute.ragged import repeats
 from beliefjax.formats.logs import decode
 from beliefjax.formats.rounding import rescaled
 from beliefjax.formats.tables import cells
@@ -13,7 +14,6 @@ from beliefjax.formats.tables.headers import Roles
 from beliefjax.formats.tables.sources import open_table
 from beliefjax.model.histories import UNSEEN
 from beliefjax.model.limits import MOST_ROWS
-from beliefjax.model.names import listing
 from beliefjax.model.pomdp import POMDP
 from beliefjax.planning.policies import TabularPolicy
 
@@ -33,11 +33,7 @@ def read_policy_table(source: Any, model: POMDP) -> TabularPolicy:
         "step": cells.numbers,
     }
     with open_table(source, Roles(_ROLES, _ROLES)) as table:
-        for role in _ROLES[:3]:
-            if role not in table.roles:
-                table.fail(
-                    None, f"it has no {role} column; its columns are {listing(table.headers)}"
-                )
+        table.require(*_ROLES[:3])
         given = {role: np.concatenate(part) for role, part in decode(table, decoders).items()}
         seen, action, chance = (given[role] for role in _ROLES[:3])
         step, rows = given.get("step", np.zeros(len(seen))), observations + 1
@@ -51,9 +47,8 @@ def read_policy_table(source: Any, model: POMDP) -> TabularPolicy:
                 table.fail(np.argmax(wrong), cause)
         situation = step.astype(int) * rows + np.where(seen == UNSEEN, observations, seen)
         situations, first, index = np.unique(situation, return_index=True, return_inverse=True)
-        once = np.unique(situation * actions + action, return_index=True)[1]
-        if len(once) < len(action):
-            table.fail(np.setdiff1d(np.arange(len(action)), once)[0], "this row repeats another")
+        if (again := repeats(situation * actions + action)).any():
+            table.fail(np.argmax(again), "this row repeats another")
 
         def refuse(row: int, cause: str) -> NoReturn:
             table.fail(first[row], f"over its actions, this observation's probability {cause}")

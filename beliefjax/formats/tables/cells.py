@@ -1,6 +1,7 @@
 """What cells mean, as people and programs write them: numbers, labels and nothing."""
 
 import re
+import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -18,6 +19,8 @@ Fail = Callable[[Any, str], NoReturn]
 _FORMULA = r"'*[=+\-@\t\r]"
 _NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 _MISSING = ("", "na", "n/a", "nan", "null", "#n/a", "<na>")
+MOST_LABELS = 2**16
+_MOST_FRACTIONS = 100
 _WHOLE = re.compile(r"([+-]?[0-9]{1,18})([.,]0*)?")
 
 
@@ -138,3 +141,50 @@ class Vocabulary:
             known = f"the model's {self._kind}, which are {listing(self._names)}"
             fail(row, f'"{labels[cells[row]][:80]}" is not among {known}')
         return encoded
+
+
+class OpenVocabulary:
+    """Labels with no model yet. They are numbered as they come, and `sorted` at the end."""
+
+    def __init__(self, kind: str) -> None:
+        self._kind, self._fractions = kind, 0
+        self._numbers: dict[str | int, int] = {}
+
+    def _index(self, label: str) -> int:
+        if is_missing(label):
+            return UNSEEN
+        key = label if (number := whole(label)) is None else number
+        if key not in self._numbers and number is None:
+            self._fractions += bool(re.fullmatch(_NUMBER, label.replace(",", ".")))
+        return self._numbers.setdefault(key, len(self._numbers))
+
+    def encode(self, column: pa.Array, fail: Fail) -> np.ndarray:
+        """Each cell's number, or `UNSEEN`."""
+        labels, cells = distinct(column)
+        indices = np.full(len(labels), UNSEEN, np.int32)
+        for used in np.flatnonzero(np.bincount(cells)):
+            indices[used] = self._index(labels[used])
+            if self._fractions > _MOST_FRACTIONS or len(self._numbers) > MOST_LABELS:
+                many = f"{_MOST_FRACTIONS} fractions" if self._fractions else f"{MOST_LABELS:,}"
+                fail(
+                    np.argmax(cells == used),
+                    f'"{labels[used][:80]}" is one of over {many}, each a label of its own; '
+                    f"sort measurements into a few bins, which serve as {self._kind}",
+                )
+        return indices[cells]
+
+    def sorted(self, place: str) -> tuple[list[str], np.ndarray]:
+        """The names, in order of number if all are integers; and each number's place among them."""
+        keys: Any = list(self._numbers)
+        keys = keys if all(isinstance(key, int) for key in keys) else list(map(str, keys))
+        order = sorted(range(len(keys)), key=keys.__getitem__)
+        names, first = [str(keys[i]) for i in order], {}
+        for name in names:
+            if (twin := first.setdefault(name.casefold(), name)) != name:
+                warnings.warn(
+                    f'{place}: "{twin}" and "{name}" differ only in letter case, and count as two '
+                    f"{self._kind}; if they are one, spell them alike",
+                    stacklevel=2,
+                )
+                break
+        return names, np.argsort(order)

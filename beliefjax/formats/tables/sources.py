@@ -23,6 +23,7 @@ from beliefjax.errors import InputError, located
 from beliefjax.formats import archive, files
 from beliefjax.formats.tables.cells import unguarded
 from beliefjax.formats.tables.headers import Roles, plain
+from beliefjax.model.names import listing
 
 Columns = dict[str, pa.Array]
 
@@ -49,6 +50,12 @@ class Table:
     def fail(self, row: Any, cause: str) -> NoReturn:
         """Refuse the table because of this row, or of the whole if it is None."""
         raise InputError(f"{self.name if row is None else self.place(int(row))}: {cause}")
+
+    def require(self, *roles: str) -> None:
+        """Refuse the table unless it has these columns."""
+        for role in roles:
+            if role not in self.roles:
+                self.fail(None, f"it has no {role} column; its columns are {listing(self.headers)}")
 
 
 def _typed(name: str, headers: list[str], roles: Roles, read: Any, rows: int) -> Table:

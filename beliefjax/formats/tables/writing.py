@@ -51,14 +51,19 @@ def _parquet_writer(file: Any, schema: pa.Schema) -> pq.ParquetWriter:
     )
 
 
+def require_table_name(path: files.Location) -> str:
+    """Its extension."""
+    if (extension := files.extension(path)) not in (*_DELIMITERS, ".parquet"):
+        raise InputError(f"{path}: a table's name must end in .csv, .tsv or .parquet")
+    return extension
+
+
 @contextmanager
 def table_writer(
     path: files.Location, entries: Mapping[str, Sequence[str]] | None = None
 ) -> Iterator[Callable[[pa.Table], None]]:
     """A function that appends rows. In CSV a column of lists is spread, and named by `entries`."""
-    extension = files.extension(path)
-    if extension not in (*_DELIMITERS, ".parquet"):
-        raise InputError(f"{path}: a table's name must end in .csv, .tsv or .parquet")
+    extension = require_table_name(path)
     with files.replacing(path) as file, ExitStack() as stack:
         writer: Any = None
 

@@ -1,0 +1,216 @@
+"""`fit`: the most likely model for a log, and how far to trust it."""
+
+from dataclasses import replace
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from beliefjax.app.arguments import column_map, state_counts
+from beliefjax.app.outputs import save_or_spare
+from beliefjax.app.tasks import Fit
+from beliefjax.app.terminal import Report, Terminal
+from beliefjax.errors import InputError, NoDiscountError
+from beliefjax.formats import files
+from beliefjax.formats.behaviours import Behaviour, behaviour_table, read_behaviour
+from beliefjax.formats.checkpoints import Checkpoint
+from beliefjax.formats.logs import read_with_progress
+from beliefjax.formats.models import is_cassandra, save_model
+from beliefjax.formats.tables.writing import require_table_name, table_writer
+from beliefjax.learn.fitted import Fitted, labels
+from beliefjax.learn.fitting import DISCOUNT, fit
+from beliefjax.learn.race import FINALISTS
+from beliefjax.learn.selection import compare_states
+from beliefjax.learn.tables import AXES
+from beliefjax.learn.uncertainty import Uncertainty, standard_errors
+from beliefjax.loading import load_model
+from beliefjax.model.kernels import FactoredKernel
+from beliefjax.model.log import Log, relabelled
+from beliefjax.model.names import listing
+from beliefjax.model.pomdp import POMDP
+
+_SHOWN_ROWS, _SHOWN_ENTRIES = 40, 4
+
+
+def _model(name: str | None) -> POMDP | None:
+    try:
+        return None if name is None else load_model(name)
+    except NoDiscountError:
+        return load_model(str(name), discount=DISCOUNT)
+
+
+def _check(task: Fit) -> None:
+    if task.behaviour is not None and task.fit_behaviour:
+        raise InputError("give --behaviour or --fit-behaviour, not both")
+    if task.behaviour_out is not None and not task.fit_behaviour:
+        raise InputError("--behaviour-out needs --fit-behaviour")
+    if task.out is not None and is_cassandra(task.out) and task.kernel == "joint":
+        raise InputError(f"{task.out}: the .POMDP format cannot hold a joint kernel; write .npz")
+    for path in filter(None, (task.entries, task.behaviour_out)):
+        require_table_name(path)
+    for path in filter(None, (task.out, task.entries, task.behaviour_out)):
+        files.require_writable(path)
+
+
+def _with_actions_of(given: Behaviour, log: Log, path: str) -> Log:
+    if log.passive or not set(log.actions) <= set(given.actions):
+        raise InputError(
+            f"{path}: its actions are {listing(given.actions)}, and the log's "
+            f"{listing(log.actions) or 'none'}"
+        )
+    return relabelled(
+        log, "actions", given.actions, np.array([*map(given.actions.index, log.actions)])
+    )
+
+
+def _tables(fitted: Fitted) -> dict[str, np.ndarray]:
+    model = fitted.model
+    paid = isinstance(model.kernel, FactoredKernel) and np.any(model.reward)
+    return fitted.parameters | ({"reward": np.asarray(model.reward, float)} if paid else {})
+
+
+def _rows(model: POMDP, name: str) -> tuple[list[str], list[str]]:
+    """The labels of a table's rows, and of the entries in each."""
+    axes, given = labels(model, name), len(AXES.get(name, "as")[0])
+    rows, entries = (
+        [", ".join(p) for p in product(*part)] for part in (axes[:given], axes[given:])
+    )
+    return rows, entries
+
+
+def _entries(model: POMDP, tables: dict[str, np.ndarray], errors: Uncertainty | None) -> pa.Table:
+    parts = []
+    for name, table in tables.items():
+        rows, entries = _rows(model, name)
+        columns = {"table": [name] * table.size, "given": np.repeat(rows, len(entries))}
+        columns |= {"entry": np.tile(entries, len(rows)), "estimate": table.ravel()}
+        if errors is not None:
+            more = {"standard_error": errors.errors, "lower": errors.lower, "upper": errors.upper}
+            for key, found in more.items():
+                columns[key] = pa.array(found.get(name, table * np.nan).ravel(), from_pandas=True)
+        parts.append(pa.table(columns))
+    return pa.concat_tables(parts)
+
+
+def _summary(model: POMDP, tables: dict[str, np.ndarray], errors: Uncertainty | None) -> list[dict]:
+    shown = []
+    for name, table in tables.items():
+        rows, entries = _rows(model, name)
+        spread = np.reshape(
+            (errors.errors if errors else {}).get(name, table * np.nan), (len(rows), -1)
+        )
+        for row, values, error in zip(
+            rows[: _SHOWN_ROWS + 1], table.reshape(len(rows), -1), spread, strict=False
+        ):
+            order = [
+                i for i in np.argsort(-np.abs(values), kind="stable") if abs(values[i]) >= 5e-4
+            ]
+            cells = [
+                f"{entries[i]}: {values[i]:.3f}" + f" ± {error[i]:.3f}" * bool(error[i] > 0)
+                for i in order[:_SHOWN_ENTRIES]
+            ]
+            text = "; ".join(cells + ["..."] * (len(order) > _SHOWN_ENTRIES))
+            shown.append({"table": name, "given": row, "largest entries": text})
+    return shown if len(shown) <= _SHOWN_ROWS else []
+
+
+def _write(task: Fit, fitted: Fitted, log: Log, model: POMDP, entries: Any) -> list[str]:
+    if task.entries is not None:
+        with table_writer(task.entries) as append:
+            append(entries())
+    if task.behaviour_out is not None:
+        with table_writer(task.behaviour_out) as append:
+            append(behaviour_table(model, fitted.behaviour))
+    if task.out is not None:
+        # Filtering a passive log gives the emission that role again.
+        if is_cassandra(task.out) and log.passive and "initial_emission" not in fitted.parameters:
+            model = replace(model, initial_emission=None)
+        save_or_spare(partial(save_model, model=model), task.out)
+    return [f"Wrote {path}." for path in (task.out, task.entries, task.behaviour_out) if path]
+
+
+def _fitted(
+    task: Fit, log: Log, counts: list[Any], options: dict[str, Any]
+) -> tuple[Fitted, list[dict]]:
+    """The fit, which among several counts of states is that of the least BIC."""
+    options |= {key: getattr(task, key) for key in ("kernel", "prior", "discount", "dtype", "seed")}
+    options |= {key: getattr(task, key) for key in ("restarts", "batch_size", "steps")}
+    options["fixed"] = (task.fixed or "").lower().replace(",", " ").split()
+    options["checkpoint"] = task.checkpoint and Checkpoint(task.checkpoint)
+    if len(counts) == 1:
+        return fit(log, counts[0], **options), []
+    found = compare_states(log, counts, held_out=task.held_out, **options)
+    keys = ("log_likelihood", "free_parameters", "bic", "converged")
+    rows = [
+        {
+            "states": one.states,
+            **{key: getattr(one.fitted, key) for key in keys},
+            "held_out": one.held_out,
+        }
+        for one in found
+    ]
+    return min(found, key=lambda one: one.bic).fitted, rows
+
+
+def run(task: Fit, terminal: Terminal) -> Report:
+    """Refuse a bad `out` before the work, and not after it."""
+    _check(task)
+    initial, reference = _model(task.initial), _model(task.reference)
+    like, counts = initial or reference, state_counts(task.states)
+    with terminal.timing("reading"):
+        progress = partial(terminal.progress, "rows")
+        log = read_with_progress(task.log, like, column_map(task.columns), progress, rewards=True)
+    states, behaviour = like and like.states, "fit" if task.fit_behaviour else None
+    if task.behaviour is not None:
+        given = read_behaviour(task.behaviour, like)
+        log, states, behaviour = (
+            _with_actions_of(given, log, task.behaviour),
+            given.states,
+            given.probabilities,
+        )
+    if not (counts or states):
+        raise InputError("say how many hidden states there are: --states 3, or a range such as 2-6")
+    if states and counts not in ([], [len(states)]):
+        raise InputError(
+            f"--states is {task.states}, but {task.behaviour or task.initial or task.reference} has {len(states)}"
+        )
+
+    def show(steps: int, best: float) -> None:
+        terminal.status(f"step {steps:,}: {best:.10g}")
+
+    with terminal.timing("fitting"):
+        options = {
+            "initial": initial,
+            "reference": reference,
+            "behaviour": behaviour,
+            "report": show,
+        }
+        fitted, compared = _fitted(task, log, counts or [len(states)], options)
+        errors = standard_errors(fitted) if task.errors else None
+    model, tables = fitted.model.with_names(states=states), _tables(fitted)
+    keys = ["log_likelihood", "converged", "bic", "free_parameters", "restarts", "reached_best"]
+    values = {key: getattr(fitted, key) for key in (*keys, "steps", "assumption", "uninformed")}
+    values |= {
+        "states": len(model.states),
+        "parameters": {k: v.tolist() for k, v in tables.items()},
+    }
+    values["names"] = {kind: getattr(model, kind) for kind in ("states", "actions", "observations")}
+    lines = [
+        f"log-likelihood: {fitted.log_likelihood:.10g}; BIC: {fitted.bic:.8g}, with {fitted.free_parameters:,} free parameters",
+        f"{'Converged' if fitted.converged else 'Not converged'}; {fitted.reached_best} of the "
+        f"{min(fitted.restarts, FINALISTS)} best of {fitted.restarts} starts reached this value.",
+        *fitted.notes,
+    ]
+    if compared:
+        values["comparison"] = compared
+        lines.insert(
+            0, f"The least BIC is with {len(model.states)} states; held_out is for one step."
+        )
+    if errors is not None:
+        values |= {"singular": errors.singular, "boundary": errors.boundary}
+        values["standard_errors"] = {k: v.tolist() for k, v in errors.errors.items()}
+        lines.append(errors.statement)
+    lines += _write(task, fitted, log, model, partial(_entries, model, tables, errors))
+    return Report(values, lines, compared or _summary(model, tables, errors))

@@ -1,0 +1,14 @@
+"""Writing what long work found."""
+
+from collections.abc import Callable
+
+from beliefjax.errors import InputError
+
+
+def save_or_spare(save: Callable[[str], None], path: str) -> None:
+    """A format that turns out unable to hold the result must not cost the work."""
+    try:
+        save(path)
+    except InputError as error:
+        save(spare := f"{path}.npz")
+        raise InputError(f"{error}; the result is in {spare} instead") from None

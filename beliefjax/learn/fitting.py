@@ -1,0 +1,224 @@
+"""`fit`: the tables of a model, from a log."""
+
+import math
+from collections.abc import Callable, Collection
+from typing import Any
+
+import jax
+import numpy as np
+
+from beliefjax.belief.evidence import checked_behaviour
+from beliefjax.compute.ragged import ranges
+from beliefjax.errors import InputError
+from beliefjax.learn import samples, starts
+from beliefjax.learn.alignment import assembled, best_order, permuted
+from beliefjax.learn.fitted import Fitted, named
+from beliefjax.learn.objective import Objective
+from beliefjax.learn.rewards import regressed_rewards
+from beliefjax.learn.search import TOLERANCE, Found, Settings, Store, search
+from beliefjax.learn.tables import AXES, Tables, require_room, tables_of
+from beliefjax.model import validation
+from beliefjax.model.kernels import JointKernel
+from beliefjax.model.log import Log
+from beliefjax.model.pomdp import POMDP
+
+DISCOUNT = 0.95
+_RESTARTS = 128
+_MOST_REWARD_VALUES = 256
+_FEWEST_VISITS = 0.5
+
+
+def _reward_values(log: Log) -> np.ndarray:
+    rewards = log._steps.get("reward", np.zeros(0))
+    if "reward" in log._steps:
+        rewards = rewards[ranges(log._offsets, log.lengths)[1]]
+    values = np.unique(rewards[~np.isnan(rewards)]).astype(float)
+    if len(values) > _MOST_REWARD_VALUES:
+        raise InputError(
+            f"the log has {len(values):,} distinct rewards, and a joint kernel holds at most "
+            f"{_MOST_REWARD_VALUES}; round them, or fit a factored kernel"
+        )
+    return values if len(values) else np.zeros(1)
+
+
+def _even_tables(log: Log, states: int, kernel: str) -> tuple[dict[str, Any], Any]:
+    """Tables with no zeros, and the reward values of a joint kernel."""
+    actions, seen = samples.sizes(log).values()
+    values = _reward_values(log) if kernel == "joint" else None
+    sizes = {
+        "a": actions,
+        "s": states,
+        "t": states,
+        "o": seen,
+        "r": 1 if values is None else len(values),
+    }
+    names = ["start", *(["kernel"] if kernel == "joint" else ["transition", "emission"])]
+    names += ["initial_emission"] * (
+        log._initial is not None and not (log.passive and values is None)
+    )
+    shapes = {name: [sizes[axis] for axis in "".join(AXES[name])] for name in names}
+    require_room(sum(map(math.prod, shapes.values())))
+    return {name: np.ones(shape) for name, shape in shapes.items()}, values
+
+
+def _given_tables(log: Log, initial: POMDP) -> tuple[dict[str, Any], Any]:
+    actions, states, seen = initial.kernel.sizes
+    require_room(actions * states * (states + seen))
+    tables = tables_of(initial)
+    if isinstance(initial.kernel, JointKernel):
+        return tables, np.asarray(initial.kernel.reward_values, float)
+    if log.passive and np.array_equal(tables.get("initial_emission"), tables["emission"][0]):
+        del tables["initial_emission"]
+    return tables, None
+
+
+def _family(
+    log: Log,
+    states: Any,
+    kernel: str | None,
+    initial: POMDP | None,
+    fixed: Collection[str],
+    prior: Any,
+    behaviour: Any,
+) -> Tables:
+    if kernel not in (None, "factored", "joint"):
+        raise InputError(f'kernel is {kernel!r}; it must be "factored" or "joint"')
+    if initial is None:
+        if fixed or states is None:
+            raise InputError(
+                "fixed needs an initial model" if fixed else "say how many states there are"
+            )
+        states = validation.whole_number("states", states, 1)
+        tables, values = _even_tables(log, states, kernel or "factored")
+    else:
+        tables, values = _given_tables(log, initial)
+        own = (len(initial.start), "factored" if values is None else "joint")
+        if (states or own[0], kernel or own[1]) != own:
+            raise InputError(f"the initial model has {own[0]} states and a {own[1]} kernel")
+    shape = (len(tables["start"]), samples.sizes(log)["actions"])
+    if isinstance(behaviour, str):
+        if behaviour != "fit":
+            raise InputError(f'behaviour is {behaviour!r}; it must be a table [S,A], or "fit"')
+        tables["behaviour"] = np.ones(shape)
+    elif behaviour is not None:
+        tables["behaviour"], fixed = (
+            checked_behaviour(behaviour, *shape[::-1]),
+            [*fixed, "behaviour"],
+        )
+    tied = log.passive and "emission" in tables and "initial_emission" not in tables
+    return Tables.of(tables, fixed, prior, values, tied=tied)
+
+
+def best_tables(family: Tables, log: Log, settings: Settings, *, from_base: bool) -> Found:
+    """The race, from fresh starts, of which the first may be the family's base."""
+    count = settings.count(1 if from_base else _RESTARTS, len(family.base))
+    points = starts.fresh_points(family, count, settings.rng(0))
+    points[0] = family.base if from_base else points[0]
+    objective = Objective(family, log, None, family)
+    if (family.base == 0).any() and objective(points[:1])[0][0] == -np.inf:
+        samples.refuse_impossible(*family.model(jax.numpy.asarray(points[0])), log)
+    found = search(objective, settings, points)
+    if found.value == -np.inf:
+        samples.refuse_impossible(*family.model(jax.numpy.asarray(points[0])), log)
+        raise InputError("the optimiser diverged; try a smaller learning rate")
+    return found
+
+
+def _visits(family: Tables, found: Found) -> np.ndarray:
+    """For each entry, the expected number of times that the log used its row."""
+    return family.row_sums(found.point * found.objective(found.point[None], shares=(1, 0))[1][0])
+
+
+def _model(family: Tables, point: np.ndarray, reward: Any, discount: Any, dtype: Any) -> POMDP:
+    tables = family.split(point)
+    tables |= {"initial_emission": tables["emission"][0]} if family.tied else {}
+    return assembled(
+        tables, reward if family.reward_values is None else family.reward_values, discount, dtype
+    )
+
+
+def fit(
+    logs: Any,
+    states: int | None = None,
+    *,
+    kernel: str | None = None,
+    initial: POMDP | None = None,
+    fixed: Collection[str] = (),
+    prior: Any = None,
+    behaviour: Any = None,
+    reference: POMDP | None = None,
+    discount: float | None = None,
+    dtype: Any = None,
+    restarts: int | None = None,
+    optimizer: Any = None,
+    batch_size: int | None = None,
+    steps: int | None = None,
+    tolerance: float = TOLERANCE,
+    seed: int = 0,
+    checkpoint: Store | None = None,
+    report: Callable[[int, float], None] | None = None,
+) -> Fitted:
+    """The most likely model with this many states, for a `Log`, `Histories` or passive sequences.
+
+    `kernel` is "factored" (the default) or "joint". With `initial` it climbs from that model, whose
+    zeros stay zero and whose tables named in `fixed` stay as they are. `prior` is a Dirichlet
+    concentration, for all tables or by name. `behaviour` is the policy [S,A] of one who saw the
+    state, or "fit". The states are ordered and named like those of `reference`.
+    """
+    settings = Settings(restarts, optimizer, batch_size, steps, tolerance, seed, checkpoint, report)
+    log, like, dtype = samples.as_log(logs), initial or reference, validation.chosen_dtype(dtype)
+    fixed = {fixed} if isinstance(fixed, str) else set(fixed)
+    if discount is None:
+        discount = DISCOUNT if initial is None else float(initial.discount)
+    validation.check_discount(discount)
+    log = log if like is None else samples.in_terms_of(like, log)
+    family = _family(
+        log, states, kernel, initial, fixed - {"reward"} if initial else fixed, prior, behaviour
+    )
+    shape = family.sizes[:2]
+    assumed = None if behaviour is None else "fitted" if isinstance(behaviour, str) else "given"
+    if reference is not None and (initial is not None or len(reference.start) != shape[1]):
+        raise InputError(
+            f"a reference needs {shape[1]} states, and cannot go with an initial model"
+        )
+    reward = np.zeros(shape) if initial is None else np.asarray(initial.reward, float)
+    unknown = np.zeros(shape, bool)
+    with jax.enable_x64(True):
+        found = best_tables(family, log, settings, from_base=initial is not None)
+        visits = _visits(family, found)
+        point = np.where(
+            visits + family.row_sums(family.pseudocounts) < 1e-9, family.base, found.point
+        )
+        if family.reward_values is None and "reward" in log._steps and "reward" not in fixed:
+            model = _model(family, point, reward, discount, float)
+            reward, unknown = regressed_rewards(model, family.split(point).get("behaviour"), log)
+        # A prior or a behaviour policy that tells the states apart has fixed their order already.
+        if reference is not None:
+            order = best_order(_model(family, point, reward, discount, float), reference)
+            point_, visits_, base, counts = (
+                family.joined(permuted(family.split(x), order))
+                for x in (point, visits, family.base, family.pseudocounts)
+            )
+            if np.array_equal(base, family.base) and np.array_equal(counts, family.pseudocounts):
+                point, visits, reward, unknown = (
+                    point_,
+                    visits_,
+                    reward[:, order],
+                    unknown[:, order],
+                )
+        model = _model(family, point, reward, discount, dtype).with_names(
+            states=like and like.states,
+            actions=log.actions or None,
+            observations=log.observations or None,
+        )
+        uninformed = []
+        for name, rare in family.split(family.free & (visits < _FEWEST_VISITS)).items():
+            uninformed += named(
+                model, name, rare.any(axis=tuple(range(len(AXES[name][0]), rare.ndim)))
+            )
+        uninformed += named(model, "reward", unknown)
+        tables = family.split(point)
+        found = found._replace(point=point)
+        return Fitted.of(
+            found, model, tables, tables.get("behaviour"), family.freedom, uninformed, assumed
+        )

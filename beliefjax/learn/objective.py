@@ -1,0 +1,209 @@
+"""The log-likelihood and its gradient at many points of a family, by the faster exact route.
+
+Small models take the route on the host (`Spelled`), and the rest the general filter.
+"""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from beliefjax.belief.evidence import confounded
+from beliefjax.belief.filtering import log_likelihood
+from beliefjax.learn import samples
+from beliefjax.learn.letters import Spelled
+from beliefjax.learn.parametric import Parametric
+from beliefjax.learn.tables import Tables, tables_of
+from beliefjax.model.histories import Histories
+from beliefjax.model.log import Log, batches, some
+
+Family = Tables | Parametric
+
+_MOST_STATES = 16
+_MOST_ON_HOST, _MOST_BESIDE_ACCELERATOR = 2**27, 2**22
+"""Steps times states squared."""
+_MOST_LETTER_ENTRIES = 2**20
+_COMPILING = 6.0
+
+
+class Batch(NamedTuple):
+    """Episodes for the general filter."""
+
+    histories: Histories
+    used: Any
+    covariates: Any
+
+
+def is_small(actions: int, states: int, outcomes: int) -> bool:
+    """Whether such a model may take the route on the host."""
+    return states <= _MOST_STATES and actions * outcomes * states**2 <= _MOST_LETTER_ENTRIES
+
+
+def _suits_host(layout: Tables, log: Log) -> bool:
+    most = _MOST_ON_HOST if jax.default_backend() == "cpu" else _MOST_BESIDE_ACCELERATOR
+    return is_small(*layout.sizes) and samples.events(log) * layout.sizes[1] ** 2 <= most
+
+
+def _sound(*tables: Any) -> Array:
+    """A user's function may leave the simplex, where the recursion would reward it."""
+    return jnp.array([leaf.min() for leaf in jax.tree.leaves(tables)]).min() >= 0
+
+
+def _filtered(family: Family, point: Array, histories: Histories, covariates: Any) -> Array:
+    model, behaviour = family.model(point, covariates)
+    model = jax.tree.map(lambda leaf: leaf.astype(float), model)
+    kernel = getattr(model.kernel, "probabilities", model.kernel)
+    sound = _sound(kernel, model.start, model.initial_emission, behaviour)
+    return jnp.where(sound, log_likelihood(confounded(model, behaviour), histories), jnp.nan)
+
+
+def batch_likelihood(family: Family, batch: Batch, point: Array) -> Array:
+    """By the general filter."""
+    if batch.covariates is None:
+        each = _filtered(family, point, batch.histories, None)
+    else:
+        alone = jax.tree.map(lambda leaf: leaf[:, None], batch.histories)
+        each = jax.vmap(partial(_filtered, family, point))(alone, batch.covariates)[:, 0]
+    return jnp.where(batch.used, each, 0).sum()
+
+
+@jax.jit
+def _on_device(family: Family, batch: Batch, points: Array) -> tuple[Array, Array]:
+    slopes = jax.value_and_grad(partial(batch_likelihood, family, batch))
+    return (
+        jax.tree.map(lambda x: x[None], slopes(points[0]))
+        if len(points) == 1
+        else jax.vmap(slopes)(points)
+    )
+
+
+@jax.jit
+def _penalties(family: Family, points: Array) -> tuple[Array, Array]:
+    return jax.vmap(jax.value_and_grad(family.penalty))(points)
+
+
+def _entries(family: Family, layout: Tables, point: Array) -> Array:
+    tables = tables_of(*family.model(point))
+    return jnp.where(_sound(tables), layout.joined(tables).astype(float), jnp.nan)
+
+
+@jax.jit
+def _to_entries(family: Family, layout: Tables, points: Array) -> Array:
+    return jax.vmap(partial(_entries, family, layout))(points)
+
+
+@jax.jit
+def _from_entries(family: Family, layout: Tables, points: Array, gradients: Array) -> Array:
+    return jax.vjp(partial(_to_entries, family, layout), points)[1](gradients)[0]
+
+
+def _in_groups(kernel: Any, width: int, *arrays: np.ndarray) -> Any:
+    """A compiled kernel on any number of rows, through one shape."""
+    count = len(arrays[0])
+    groups = np.minimum(np.arange(-(-count // width) * width), count - 1).reshape(-1, width)
+    found = [kernel(*(array[rows] for array in arrays)) for rows in groups]
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *found)
+
+
+@dataclass(eq=False)
+class Objective:
+    """The log-likelihood plus the prior's log-density."""
+
+    family: Family
+    log: Log
+    covariates: Any
+    layout: Tables | None
+    """The models' tables, unless they must take the general filter."""
+    _regret: float = field(default=0, init=False)
+
+    def of_some(self, episodes: np.ndarray, log: Log) -> "Objective":
+        """That of `log`, which holds these episodes."""
+        covariates = jax.tree.map(lambda leaf: leaf[episodes], self.covariates)
+        return replace(self, log=log, covariates=covariates)
+
+    @cached_property
+    def events(self) -> int:
+        """The size of the log."""
+        return samples.events(self.log)
+
+    def _batch(self, episodes: np.ndarray, histories: Histories) -> Batch:
+        rows = np.arange(len(histories.lengths))
+        covariates = jax.tree.map(lambda x: x[episodes.take(rows, mode="clip")], self.covariates)
+        return Batch(histories, rows < len(episodes), covariates)
+
+    @cached_property
+    def batches(self) -> list[Batch]:
+        """The log for the general filter."""
+        return [self._batch(*batch) for batch in batches(self.log, np.arange(len(self.log)))]
+
+    def minibatch(self, episodes: np.ndarray, size: int) -> "Objective":
+        """That of some episodes, padded to a shape that all minibatches share."""
+        part = self.of_some(episodes, some(self.log, episodes))
+        histories = self.log._take(episodes, size, int(self.log.lengths.max()))
+        part.batches = [self._batch(episodes, histories)]
+        return part
+
+    @cached_property
+    def _spelled(self) -> Spelled | None:
+        layout = self.layout
+        return Spelled(layout, self.log) if layout and _suits_host(layout, self.log) else None
+
+    @property
+    def _direct(self) -> bool:
+        """Whether a point is the entries themselves, so that the host needs nothing compiled."""
+        return isinstance(self.family, Tables) and not self.family.logits
+
+    def _entries(self, points: np.ndarray) -> np.ndarray:
+        convert = partial(_to_entries, self.family, self.layout)
+        return points if self._direct else _in_groups(convert, 8, points)
+
+    def _worth_compiling(self, spelled: Spelled, points: int) -> bool:
+        """Whether the general filter would by now have saved what compiling it costs."""
+        states, longest = self.layout.sizes[1], self.log.lengths.max()  # type: ignore[union-attr]
+        cost = 1e-9 * (self.events * (40 + 10 * states + states**2) + 5000 * longest)
+        self._regret += points * (spelled.cost - cost)
+        return self._regret > _COMPILING
+
+    def _likelihoods(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self._spelled is None or self._worth_compiling(self._spelled, len(points)):
+            width = 1 if jax.default_backend() == "cpu" else 8
+            parts = [
+                _in_groups(partial(_on_device, self.family, b), width, points) for b in self.batches
+            ]
+            return tuple(map(sum, zip(*parts, strict=True)))  # type: ignore[arg-type]
+        values, gradients = self._spelled(self._entries(points))
+        if not self._direct:
+            gradients = _in_groups(
+                partial(_from_entries, self.family, self.layout), 8, points, gradients
+            )
+        return values, gradients
+
+    def _priors(self, points: np.ndarray) -> tuple[Any, Any]:
+        counts = self.family.pseudocounts
+        if self._direct:
+            points = np.where(points > 0, points, 1)
+            return np.log(points) @ counts, counts / points
+        return _in_groups(partial(_penalties, self.family), 8, points)
+
+    def __call__(self, points: np.ndarray, shares: Any = (1, 1)) -> tuple[np.ndarray, np.ndarray]:
+        """shares . (likelihood, prior), and its gradient. A senseless point gets -inf and zeros."""
+        with np.errstate(all="ignore"):
+            prior = self._priors(points) if shares[1] and self.family.has_prior else (0, 0)
+            pairs = zip(self._likelihoods(points), prior, strict=True)
+            values, gradients = (shares[0] * own + shares[1] * more for own, more in pairs)
+        sound = np.isfinite(values) & np.isfinite(gradients).all(axis=1)
+        return np.where(sound, values, -np.inf), np.where(sound[:, None], gradients, 0)
+
+    def is_exact_at(self, point: np.ndarray) -> bool:
+        """Whether no state was lost to underflow."""
+        if self._spelled is None or self._spelled.cannot_underflow(self._entries(point[None])[0]):
+            return True
+        exact = sum(
+            float(batch_likelihood(self.family, batch, jnp.asarray(point)))
+            for batch in self.batches
+        )
+        return bool(np.isclose(self(point[None], (1, 0))[0][0], exact, rtol=1e-10))

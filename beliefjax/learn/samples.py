@@ -1,0 +1,120 @@
+"""What is fitted to, in one form; and the parts of it that a fit works on."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from beliefjax.belief.filtering import filter_histories
+from beliefjax.compute.arrays import is_concrete
+from beliefjax.errors import InputError
+from beliefjax.model.histories import UNSEEN, Histories
+from beliefjax.model.log import Log, batches, relabelled, some
+from beliefjax.model.names import listing
+from beliefjax.model.pomdp import POMDP
+
+
+def _of_histories(logs: Histories) -> Log:
+    logs = jax.device_get(logs)
+    count, width = logs.actions.shape
+    steps = {"action": logs.actions.ravel(), "next_observation": logs.next_observations.ravel()}
+    if logs.rewards is not None:
+        steps["reward"] = logs.rewards.ravel()
+    first: Any = logs.initial_observations
+    first = None if first is None or (first == UNSEEN).all() else first
+    passive, numbers = first is not None and not logs.actions.any(), np.arange(count)
+    return Log(numbers, np.asarray(logs.lengths, int), numbers * width, steps, first, passive)
+
+
+def _of_sequences(sequences: Any) -> Log:
+    try:
+        rows = [
+            np.asarray(row) for row in ([sequences] if np.ndim(sequences[0]) == 0 else sequences)
+        ]
+        joined = np.concatenate([np.zeros(0, int), *rows])[None]
+    except (TypeError, ValueError, LookupError):
+        raise InputError(
+            "fit takes a Log (see read_log), Histories, or sequences of observations' indices"
+        ) from None
+    seen = np.asarray(Histories.from_arrays(np.zeros(joined.shape, int), joined).next_observations)
+    seen, sizes = np.append(seen, np.int32(UNSEEN)), np.array([len(row) for row in rows])
+    starts, steps = np.cumsum(sizes) - sizes, {"action": 0 * seen, "next_observation": seen}
+    first = np.where(sizes > 0, seen[starts], UNSEEN)
+    return Log(np.arange(len(rows)), np.maximum(sizes - 1, 0), starts + 1, steps, first, True)
+
+
+def as_log(data: Any) -> Log:
+    """A `Log`, `Histories`, or passive sequences. With one action, histories are passive too."""
+    if isinstance(data, str) or hasattr(data, "columns") or hasattr(data, "__fspath__"):
+        raise InputError("fit takes a Log: read a file or a frame with read_log first")
+    if isinstance(data, Histories) and not is_concrete(data):
+        raise TypeError("fit cannot run under jit or grad")
+    log = (
+        data
+        if isinstance(data, Log)
+        else _of_histories(data)
+        if isinstance(data, Histories)
+        else _of_sequences(data)
+    )
+    if not events(log):
+        raise InputError("the log holds no steps to fit to")
+    return log
+
+
+def events(log: Log) -> int:
+    """The steps and the initial observations."""
+    return int(log.lengths.sum() + (0 if log._initial is None else (log._initial != UNSEEN).sum()))
+
+
+def sizes(log: Log) -> dict[str, int]:
+    """How many actions and observations it needs."""
+    seen = max(
+        log._steps["next_observation"].max(initial=0),
+        0 if log._initial is None else log._initial.max(),
+    )
+    return {
+        "actions": max(len(log.actions), int(log._steps["action"].max(initial=0)) + 1),
+        "observations": max(len(log.observations), int(seen) + 1),
+    }
+
+
+def in_terms_of(model: POMDP, log: Log) -> Log:
+    """With the model's indices: by name, or by place where the model has no names."""
+    for kind, count in sizes(log).items():
+        own, names = getattr(log, kind), getattr(model, kind)
+        place = {name: i for i, name in enumerate(names)}
+        if all(name in place for name in own) and count <= len(names):
+            log = relabelled(log, kind, names, np.array([place[n] for n in own] or range(count)))
+        elif getattr(model.names, kind) is not None or count != len(names):
+            raise InputError(
+                f"the log's {kind} ({listing(own) or f'0 to {count - 1}'}) are not all among "
+                f"the model's ({listing(names)})"
+            )
+    if log.passive and len(model.actions) > 1:
+        raise InputError("the log has no actions, and the model has several")
+    if log._initial is not None and log.adapt(model).initial_emission is None:
+        raise InputError(
+            "episodes start with an observation, but the model has no initial_emission; what was "
+            "seen after a row's action belongs in next_observation"
+        )
+    return log
+
+
+def drawn(log: Log, most: int, rng: np.random.Generator) -> tuple[np.ndarray, Log]:
+    """Random episodes with at most this many steps in all, the last one perhaps cut short."""
+    order = rng.permutation(len(log))
+    room = most - (np.cumsum(log.lengths[order] + 1) - log.lengths[order])
+    order, room = order[room >= 0], room[room >= 0]
+    return order, some(log, order, np.minimum(log.lengths[order], room))
+
+
+def refuse_impossible(model: POMDP, behaviour: Any, log: Log) -> None:
+    """Name an episode that the model rules out."""
+    for places, histories in batches(log, np.arange(len(log))):
+        step = np.asarray(filter_histories(model, histories, behaviour=behaviour).impossible_at)
+        if (step >= 0).any():
+            row = np.argmax(step >= 0)
+            raise InputError(
+                f"step {step[row]} of episode {log.episodes[places[row]]} is impossible under the "
+                "model's zeros or fixed entries, whatever the rest may be"
+            )

@@ -1,0 +1,83 @@
+"""How many states? Fit each count, and judge it by BIC and on steps that it was not fitted to."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from beliefjax.errors import InputError
+from beliefjax.learn import samples
+from beliefjax.learn.fitted import Fitted
+from beliefjax.learn.fitting import best_tables, fit
+from beliefjax.learn.objective import Objective
+from beliefjax.learn.search import Settings
+from beliefjax.learn.tables import Tables
+from beliefjax.model.log import Log, some
+
+_FEWEST_EPISODES = 20
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One number of states."""
+
+    states: int
+    fitted: Fitted
+    """To the whole log."""
+    bic: float
+    held_out: float
+    """The log-likelihood of one held-out step, on average, under a fit to the rest."""
+
+
+def _split(log: Log, share: float, seed: int) -> tuple[Log, Log, Log | None]:
+    """What is fitted, and what is judged; and the part of that which only leads up to it."""
+    if len(log) >= _FEWEST_EPISODES:
+        order = np.random.default_rng(seed).permutation(len(log))
+        count = int(np.clip(round(share * len(log)), 1, len(log) - 1))
+        return some(log, order[count:]), some(log, order[:count]), None
+    heads = some(log, np.arange(len(log)), np.ceil(log.lengths * (1 - share)).astype(int))
+    return heads, log, heads
+
+
+def _held_out(whole: Fitted, parts: tuple[Log, Log, Log | None], options: dict[str, Any]) -> float:
+    family = whole._objective.family
+    assert isinstance(family, Tables)
+    # One imagined step in each row: a maximum's zeros would make one rare step decide it all.
+    if options.get("prior") is None:
+        family = replace(family, pseudocounts=family.free / family.widths.repeat(family.widths))
+    settings = Settings(**{f.name: options[f.name] for f in fields(Settings) if f.name in options})
+    with jax.enable_x64(True):
+        point = best_tables(family, parts[0], settings, from_base=False).point
+        judged, lead = (
+            0
+            if log is None
+            else Objective(family, log, None, family)(point[None], shares=(1, 0))[0][0]
+            for log in parts[1:]
+        )
+    return float(judged - lead) / (
+        samples.events(parts[1]) - (parts[2] is not None and samples.events(parts[2]))
+    )
+
+
+def compare_states(
+    logs: Any, counts: Iterable[int], *, held_out: float = 0.2, **options: Any
+) -> list[Candidate]:
+    """`fit` for each count of states, with the other arguments as for `fit`.
+
+    The share `held_out` is of the episodes; or where there are under 20, of the end of each.
+    """
+    log = samples.as_log(logs)
+    if not 0 < held_out < 1:
+        raise InputError(f"held_out is {held_out}; it must be between 0 and 1")
+    for name in ("initial", "reference", "checkpoint"):
+        if options.get(name) is not None:
+            raise InputError(f"{name} is for one number of states, and cannot serve a range")
+    parts = _split(log, held_out, options.get("seed", 0))
+    if not 0 < samples.events(parts[0]) < samples.events(log):
+        raise InputError("the log is too short to hold any of it out")
+    fits = ((states, fit(log, states, **options)) for states in counts)
+    return [
+        Candidate(n, fitted, fitted.bic, _held_out(fitted, parts, options)) for n, fitted in fits
+    ]

@@ -1,0 +1,191 @@
+"""`fit` against hmmlearn and dynamax: the time to the best known value, and that of one EM step.
+
+    uv run --extra peers python -m experiments.fit_speed FOLDER_OF_SEQUENCES [step] [race] [ways]
+
+In the race each side runs in a new process with no compilation cache, and its clock starts once
+the data are in memory and its package is imported. Ours is a default `fit`; a peer restarts from
+sticky starts. Luck matters, so our time is a mean over seeds, and a peer goes on to several
+successes and gets the mean time for one; with none in ten minutes, it gets that.
+"""
+
+import multiprocessing
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import beliefjax as bj
+from experiments.fit_checks import BEST
+from experiments.timing import machine, once, race, verdict
+
+STATES, LIMIT, SUCCESSES, SEEDS = 5, 600, 6, 10
+TOLERANCE = 0.01
+"""hmmlearn's own default."""
+Start = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+def sticky(rng: np.random.Generator, symbols: int) -> Start:
+    moves = 0.9 * np.eye(STATES) + 0.1 * rng.dirichlet(np.ones(STATES), STATES)
+    return rng.dirichlet(np.ones(STATES)), moves, rng.dirichlet(np.ones(symbols), STATES)
+
+
+def hmmlearn_em(data: np.ndarray) -> Callable[[Start, int], tuple[float, Any]]:
+    """A function from a start and the most steps to the last log-likelihood, and the emission."""
+    from hmmlearn.hmm import CategoricalHMM
+
+    def climb(start: Start, steps: int) -> tuple[float, Any]:
+        model = CategoricalHMM(
+            STATES, n_iter=steps, tol=TOLERANCE, init_params="", implementation="scaling"
+        )
+        model.startprob_, model.transmat_, model.emissionprob_ = start
+        model.fit(data.reshape(-1, 1), [data.shape[1]] * len(data))
+        return model.monitor_.history[-1], model.emissionprob_
+
+    return climb
+
+
+def dynamax_em(data: np.ndarray) -> Callable[[Start, int], tuple[float, Any]]:
+    """Its own E and M steps in float32, compiled once: `fit_em` would compile for every start."""
+    from dynamax.hidden_markov_model import CategoricalHMM
+
+    flat = {
+        f"{name}_concentration": 1 + 1e-5
+        for name in ("initial_probs", "transition_matrix", "emission_prior")
+    }
+    model, emissions = (
+        CategoricalHMM(STATES, 1, int(data.max()) + 1, **flat),
+        jnp.asarray(data[..., None]),
+    )
+    properties = model.initialize()[1]
+
+    @jax.jit
+    def step(parameters: Any, emissions: jax.Array) -> tuple[Any, jax.Array]:
+        sums, values = jax.vmap(lambda one: model.e_step(parameters, one))(emissions)
+        return model.m_step(
+            parameters, properties, sums, model.initialize_m_step_state(parameters, properties)
+        )[0], values.sum()
+
+    def climb(start: Start, steps: int) -> tuple[float, Any]:
+        first, moves, emits = (jnp.asarray(table, jnp.float32) for table in start)
+        parameters, _ = model.initialize(
+            initial_probs=first, transition_matrix=moves, emission_probs=emits[:, None]
+        )
+        before = value = -np.inf
+        for _ in range(steps):
+            before, (parameters, value) = value, step(parameters, emissions)
+            if not value - before >= TOLERANCE:
+                break
+        return float(value), parameters.emissions.probs[:, 0]
+
+    return climb
+
+
+def sequences(path: Path) -> np.ndarray:
+    logs = bj.read_log(path).histories
+    return np.column_stack([logs.initial_observations, logs.next_observations])
+
+
+def peer_time(peer: Any, data: np.ndarray, goal: float) -> tuple[float, str]:
+    climb, rng, found, runs = peer(data), np.random.default_rng(0), 0, 0
+    began = time.perf_counter()
+    climb(sticky(rng, data.max() + 1), 1)
+    ready = time.perf_counter()
+    while found < SUCCESSES and time.perf_counter() < began + LIMIT:
+        found, runs = found + (climb(sticky(rng, data.max() + 1), 1000)[0] >= goal), runs + 1
+    seconds = ready - began + (time.perf_counter() - ready) / found if found else LIMIT
+    return min(seconds, LIMIT), f"{found} of {runs} starts"
+
+
+def our_times(data: np.ndarray, goal: float, seed: int) -> tuple[float, float]:
+    """When the fit first held the value, and when it ended."""
+    fit, moments = bj.fit, []
+    began = time.perf_counter()
+    fitted = fit(
+        data, STATES, seed=seed, report=lambda _, v: moments.append((time.perf_counter(), v))
+    )
+    reached = [moment - began for moment, value in moments if value >= goal]
+    return reached[0] if fitted.log_likelihood >= goal else LIMIT, time.perf_counter() - began
+
+
+def afresh(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def to_the_best(folder: Path) -> bool:
+    ratios = []
+    for name in ("mvad.csv.gz", "biofam.csv.gz"):
+        data, goal = sequences(folder / name), BEST[name].value - BEST[name].within
+        ours, whole = np.mean(
+            [afresh(our_times, data, goal, seed) for seed in range(SEEDS)], axis=0
+        )
+        print(f"{name}: we reach it in {ours:.2f} s, and end the search in {whole:.2f} s")
+        for peer in (hmmlearn_em, dynamax_em):
+            seconds, luck = afresh(peer_time, peer, data, goal)
+            ratios.append(seconds / ours)
+            print(f"  {peer.__name__} {seconds:.1f} s ({luck}): {ratios[-1]:.0f}x", flush=True)
+    return verdict("to the best value", ratios, 10, 10)
+
+
+def one_step() -> bool:
+    """On uniform symbols, which repeat least. No public call takes just one EM step."""
+    from beliefjax.learn import objective, samples, tables
+
+    rng = np.random.default_rng(0)
+    data, start = rng.integers(8, size=(10_000, 100)), sticky(rng, 8)
+    given = {"start": start[0], "transition": start[1][None], "emission": start[2][None]}
+    family = tables.Tables.of(given, (), None, None, tied=True)
+    log = samples.as_log(data)
+
+    def ours(route: Any) -> tuple[float, Any]:
+        with jax.enable_x64(True):
+            values, gradients = route(family.base[None])
+        return values[0], family.split(family.normalised(family.base * gradients[0]))["emission"][0]
+
+    routes = [objective.Objective(family, log, None, layout) for layout in (None, family)]
+    peers = [peer(data) for peer in (hmmlearn_em, dynamax_em)]
+    timed = race(*(partial(ours, r) for r in routes), *(partial(p, start, 1) for p in peers))
+    names = ("ours", "ours on the host, until compiling would have paid", "hmmlearn", "dynamax")
+    for name, one in zip(names, timed, strict=True):
+        np.testing.assert_allclose(one.result[0], timed[0].result[0], rtol=1e-5)
+        np.testing.assert_allclose(one.result[1], timed[0].result[1], atol=1e-4)
+        print(
+            f"{name}: {1e3 * one.seconds:.0f} ms a step, {one.compile_seconds:.1f} s more at first"
+        )
+    return verdict("one EM step", [min(t.seconds for t in timed[2:]) / timed[0].seconds], 5, 5)
+
+
+def ways(folder: Path) -> None:
+    """Why the default is what it is."""
+    import optax
+
+    log = bj.read_log(folder / "mvad.csv.gz")
+    for name, optimizer in (
+        ("default", None),
+        ("adam", optax.adam(0.2)),
+        ("optax's L-BFGS", optax.lbfgs()),
+    ):
+        fitted, seconds = once(lambda o=optimizer: bj.fit(log, STATES, optimizer=o))
+        print(f"mvad by {name}: {fitted.log_likelihood:.2f} in {seconds:.1f} s", flush=True)
+
+
+def main() -> None:
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    folder, parts = Path(sys.argv[1]), sys.argv[2:] or ["step", "race", "ways"]
+    met = ["step" not in parts or one_step(), "race" not in parts or to_the_best(folder)]
+    if "ways" in parts:
+        ways(folder)
+    print(machine())
+    sys.exit(not all(met))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,83 @@
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from beliefjax.formats.policies import vectors
+
+TIGER = 19.3713684
+
+
+@pytest.mark.parametrize(
+    ("name", "flag"), [("p.npz", ""), ("p.npz", "--graph"), ("p.alpha", ""), ("p.pg", "")]
+)
+def test_what_solve_writes_earns_its_bound(program, name, flag):
+    found = program.json(f"solve tiger --out {name}")
+    assert found["stopped"] == "gap"
+    assert found["trace"][-1][1:] == [found["lower"], found["upper"]]
+    assert found["lower"] - 1e-7 <= TIGER <= found["upper"] + 1e-7
+    run = program.json(f"simulate tiger --policy {name} {flag} --episodes 8000 --steps 200")
+    assert abs(run["value"] - TIGER) < 4 * run["standard_error"] < 1.5
+
+
+def test_a_finite_policy_is_simulated_for_its_own_steps(program):
+    assert program.json("solve three-signals --horizon 4 --exact --out p.npz")[
+        "lower"
+    ] == pytest.approx(0.896)
+    run = program.json("simulate three-signals --policy p.npz --episodes 20000")
+    assert run["steps"] == 4
+    assert abs(run["value"] - 0.896) < 4 * run["standard_error"]
+
+
+def test_a_solution_is_resumed_converted_and_used_at_the_leaves(program):
+    rough = program.json("solve rocksample:4,4 --gap 3 --out p.npz")
+    fine = program.json("solve rocksample:4,4 --resume p.npz --out p.npz")
+    assert rough["lower"] <= fine["lower"] <= fine["upper"] < rough["upper"]
+    planned = program.json("plan rocksample:4,4 --horizon 2 --leaves p.npz")
+    assert planned["bound"] == "lower"
+    assert planned["episodes"][0]["value"] == pytest.approx(17.9245, abs=2e-3)
+    program("convert rocksample:4,4 p.policy --policy p.npz")
+    assert program.json("plan rocksample:4,4 --horizon 1 --leaves p.policy")["bound"] == "unproven"
+
+
+def test_an_out_that_cannot_serve_is_refused_before_the_work(program):
+    assert "not as .csv" in program.refusal("solve rocksample:7,8 --out p.csv")
+    assert "horizon" in program.refusal("solve rocksample:7,8 --horizon 90 --out p.alpha")
+    assert "missing" in program.refusal("solve rocksample:7,8 --out missing/p.npz")
+
+
+def test_a_policy_too_large_for_its_format_is_not_lost(program, monkeypatch):
+    monkeypatch.setattr(vectors, "MOST_NUMBERS", 3)
+    assert "p.alpha.npz" in program.refusal("solve tiger --out p.alpha")
+    assert [path.name for path in Path().iterdir()] == ["p.alpha.npz"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it sends a signal")
+def test_ctrl_c_keeps_the_policy(program):
+    words = [
+        "-m",
+        "beliefjax",
+        "solve",
+        "rocksample:7,8",
+        "--time",
+        "100",
+        "--out",
+        "p.npz",
+        "--json",
+    ]
+    with subprocess.Popen(
+        [sys.executable, *words],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    ) as process:
+        next(line for line in process.stderr if "gap" in line)
+        process.send_signal(signal.SIGINT)
+        found = json.loads(process.communicate()[0])
+    assert (process.returncode, found["stopped"]) == (0, "interrupt")
+    resumed = program.json("solve rocksample:7,8 --resume p.npz --gap 1000")
+    assert resumed["lower"] >= found["lower"]
