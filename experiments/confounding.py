@@ -38,7 +38,8 @@ def main() -> None:
         waiting, treating = share_fine(model, 0), share_fine(model, 1)
         effects[name] = treating - waiting
         print(
-            f"{name:14} fine if none is treated {waiting:.3f}, if all are {treating:.3f}: {effects[name]:+.3f}"
+            f"{name:14} fine if none is treated {waiting:.3f}, "
+            f"if all are {treating:.3f}: {effects[name]:+.3f}"
         )
     misleads = effects["naive"] < 0 < effects["the truth"]
     sys.exit(not (misleads and abs(effects["known policy"] - effects["the truth"]) < 0.03))

@@ -40,7 +40,8 @@ def best_known(path: Path) -> bool:
     values, seconds = np.transpose(runs)
     reached = np.sum(values >= best.value - best.within)
     print(
-        f"{path.name}: {reached} of 10 seeds; {values.min():.4f} to {values.max():.4f}; at most {seconds.max():.1f} s"
+        f"{path.name}: {reached} of 10 seeds; {values.min():.4f} to {values.max():.4f}; "
+        f"at most {seconds.max():.1f} s"
     )
     return reached >= 9 and seconds.max() < 60
 
@@ -53,7 +54,8 @@ def recovers(name: str, truth: bj.POMDP, kernel: str) -> bool:
     ahead = fitted.log_likelihood - bj.log_likelihood(truth, logs).sum()
     behind = (bj.log_likelihood(truth, fresh) - bj.log_likelihood(fitted.model, fresh)).mean() / 30
     print(
-        f"{name}: {ahead:+.1f} over the truth, {behind:.4f} a step behind on fresh data; {seconds:.1f} s, {fitted}"
+        f"{name}: {ahead:+.1f} over the truth, {behind:.4f} a step behind on fresh data; "
+        f"{seconds:.1f} s, {fitted}"
     )
     return bool(ahead >= 0 and behind < 0.005)
 
@@ -67,7 +69,7 @@ def random_joint(seed: int) -> bj.POMDP:
 def tiger(seed: int) -> bool:
     """The fitted model's controller is run in the true one, so no states need matching."""
     truth = bj.load_model("tiger")
-    fitted = bj.fit(bj.simulate(truth, seed, 2000, 30).histories, 2)
+    fitted = bj.fit(bj.simulate(truth, seed, 10_000, 30).histories, 2)
     run = bj.simulate(truth, 100, 200_000, 200, bj.solve(fitted.model, time=3).graph)
     best = bj.solve(truth).upper
     print(f"tiger, seed {seed}: earns {run.value:.2f} ± {run.standard_error:.2f} of {best:.2f}")
@@ -93,7 +95,8 @@ def coverage() -> bool:
         covered.append(np.concatenate([hit.ravel() for hit in hits]))
     rates = np.mean(covered, axis=0)
     print(
-        f"95% intervals cover {rates.mean():.1%} in all; entry by entry, {rates.min():.1%} to {rates.max():.1%}"
+        f"95% intervals cover {rates.mean():.1%} in all; "
+        f"entry by entry, {rates.min():.1%} to {rates.max():.1%}"
     )
     return bool(rates.min() >= 0.92 and rates.max() <= 0.98)
 

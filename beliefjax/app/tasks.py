@@ -114,7 +114,7 @@ class Fit(Task):
     states: a.States = None
     """How many hidden states; or a range such as 2-6, to compare them and take the least BIC."""
     kernel: Literal["factored", "joint"] | None = None
-    """Factored, the default, is a transition and an emission. In a joint one rewards are evidence."""
+    """Factored (the default): a transition and an emission. Joint: rewards are evidence too."""
     discount: Annotated[float | None, Field(ge=0, le=1)] = None
     """The fitted model's discount (0.95)."""
     seed: a.Seed = 0

@@ -29,7 +29,7 @@ class Behaviour(NamedTuple):
 
 
 def read_behaviour(source: Any, model: POMDP | None) -> Behaviour:
-    """A pair that is left out has probability 0. With no model, the labels are sorted into names."""
+    """A pair that is left out has probability 0. With no model, labels are sorted into names."""
     words: dict[str, Any] = {
         kind: cells.Vocabulary(kind, getattr(model, kind)) if model else cells.OpenVocabulary(kind)
         for kind in ("states", "actions")

@@ -34,7 +34,8 @@ class Checkpoint:
             for key, value in identity.items():
                 if header["fit"][key] != value:
                     raise InputError(
-                        f"this checkpoint is of a fit that differs in its {key}; remove it, or name another"
+                        f"this checkpoint is of a fit that differs in its {key}; "
+                        "remove it, or name another"
                     )
             field, leaders = (
                 Field(*(arrays[f"{name}.{key}"] for key in Field._fields)) for name in _FIELDS

@@ -17,7 +17,7 @@ _MOST_SWAPPED = 32
 
 def permuted(tables: dict[str, Any], order: np.ndarray) -> dict[str, Any]:
     """With state order[i] in place i."""
-    result = dict(tables)
+    result = {name: np.asarray(table) for name, table in tables.items()}
     for name in tables:
         for axis, letter in enumerate("".join(AXES[name])):
             result[name] = np.take(result[name], order, axis) if letter in "st" else result[name]
@@ -34,7 +34,7 @@ def assembled(tables: dict[str, Any], reward: Any, discount: Any, dtype: Any) ->
 
 
 def _traits(model: POMDP, like: POMDP) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Moves [A,S,S], rewards [A,S] and each state's other traits, in the labels' order in `like`."""
+    """Moves [A,S,S], rewards [A,S] and each state's other traits, ordered as in `like`."""
     actions, states, seen = model.kernel.sizes
     require_room(actions * states * max(states, seen))
     tables = {name: np.asarray(table, float) for name, table in tables_of(model).items()}
@@ -82,7 +82,7 @@ def best_order(model: POMDP, reference: POMDP) -> np.ndarray:
 
 
 def align_states(model: POMDP, reference: POMDP) -> POMDP:
-    """The same model, with its states in the order that best matches the reference's, and so named."""
+    """The same model, with its states ordered and named to best match the reference's."""
     order, kernel = best_order(model, reference), model.kernel
     reward = kernel.reward_values if isinstance(kernel, JointKernel) else model.reward[:, order]
     aligned = assembled(permuted(tables_of(model), order), reward, model.discount, model.dtype)

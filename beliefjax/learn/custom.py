@@ -49,7 +49,8 @@ def _covariates(covariates: Any, episodes: int) -> Any:
         array = validation.as_numbers("covariates", leaf)
         if array.shape[:1] != (episodes,):
             raise InputError(
-                f"covariates has shape {array.shape}; it needs a row for each of {episodes} episodes"
+                f"covariates has shape {array.shape}; it needs a row for each of "
+                f"{episodes} episodes"
             )
         validation.check_finite("covariates", array)
         return array
@@ -59,7 +60,7 @@ def _covariates(covariates: Any, episodes: int) -> Any:
 
 def _layout(model: POMDP, behaviour: Any) -> Tables | None:
     kernel = model.kernel
-    if not is_small(*kernel.sizes[:2], kernel.outcomes):
+    if not is_small(kernel.sizes[0], kernel.sizes[1], kernel.outcomes):
         return None
     values = np.asarray(kernel.reward_values, float) if isinstance(kernel, JointKernel) else None
     return Tables.of(tables_of(model, behaviour), (), None, values, tied=False)
@@ -132,6 +133,6 @@ def fit_parameters(
     model = model.with_names(actions=log.actions or None, observations=log.observations or None)
     tree = family.split(jnp.asarray(found.point, dtype))
     assumed = None if behaviour is None else "given" if behave is None else "fitted"
-    shared = (model, tree, chances) if row is None else (None, tree, table)
+    shared, chances = (model, chances) if row is None else (None, table)
     with jax.enable_x64(True):
-        return Fitted.of(found, *shared, len(found.point), [], assumed)
+        return Fitted.of(found, shared, tree, chances, len(found.point), [], assumed)

@@ -102,7 +102,9 @@ class Fitted:
 
 def labels(model: POMDP, table: str) -> list[tuple[str, ...]]:
     """The names along each axis of a table."""
-    values = np.asarray(model.kernel.reward_values) if isinstance(model.kernel, JointKernel) else []
+    values: Any = (
+        np.asarray(model.kernel.reward_values) if isinstance(model.kernel, JointKernel) else []
+    )
     names = {"a": model.actions, "s": model.states, "t": model.states, "o": model.observations}
     names["r"] = tuple(f"{value:.9g}" for value in values)
     return [names[letter] for letter in "".join(AXES.get(table, "as"))]

@@ -12,6 +12,7 @@ from beliefjax.compute.ragged import ranges
 from beliefjax.errors import InputError
 from beliefjax.learn import samples, starts
 from beliefjax.learn.alignment import assembled, best_order, permuted
+from beliefjax.learn.clusters import ownerships
 from beliefjax.learn.fitted import Fitted, named
 from beliefjax.learn.objective import Objective
 from beliefjax.learn.rewards import regressed_rewards
@@ -23,7 +24,7 @@ from beliefjax.model.log import Log
 from beliefjax.model.pomdp import POMDP
 
 DISCOUNT = 0.95
-_RESTARTS = 128
+_RESTARTS, _CLUSTERED = 128, 6
 _MOST_REWARD_VALUES = 256
 _FEWEST_VISITS = 0.5
 
@@ -67,7 +68,7 @@ def _given_tables(log: Log, initial: POMDP) -> tuple[dict[str, Any], Any]:
     tables = tables_of(initial)
     if isinstance(initial.kernel, JointKernel):
         return tables, np.asarray(initial.kernel.reward_values, float)
-    if log.passive and np.array_equal(tables.get("initial_emission"), tables["emission"][0]):
+    if log.passive and np.array_equal(tables.get("initial_emission", []), tables["emission"][0]):
         del tables["initial_emission"]
     return tables, None
 
@@ -112,8 +113,12 @@ def _family(
 def best_tables(family: Tables, log: Log, settings: Settings, *, from_base: bool) -> Found:
     """The race, from fresh starts, of which the first may be the family's base."""
     count = settings.count(1 if from_base else _RESTARTS, len(family.base))
-    points = starts.fresh_points(family, count, settings.rng(0))
-    points[0] = family.base if from_base else points[0]
+    owned: Any = ()
+    if count > 1:
+        seen = samples.sizes(log)["observations"]
+        owned = ownerships(log, seen, family.sizes[1], min(count // 2, _CLUSTERED))
+    points = starts.fresh_points(family, count, settings.rng(0), owned)
+    points = np.vstack([family.base, points[:-1]]) if from_base else points
     objective = Objective(family, log, None, family)
     if (family.base == 0).any() and objective(points[:1])[0][0] == -np.inf:
         samples.refuse_impossible(*family.model(jax.numpy.asarray(points[0])), log)
@@ -207,7 +212,7 @@ def fit(
                     unknown[:, order],
                 )
         model = _model(family, point, reward, discount, dtype).with_names(
-            states=like and like.states,
+            states=None if like is None else like.states,
             actions=log.actions or None,
             observations=log.observations or None,
         )

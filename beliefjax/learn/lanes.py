@@ -117,7 +117,7 @@ class Recursion:
             kept = np.searchsorted(
                 np.cumsum(program.lengths[order]), _ENTRIES_KEPT // (states * lanes)
             )
-            episodes, order = np.split(order, [max(kept, abreast)])
+            episodes, order = np.split(order, [max(int(kept), abreast)])
             self._groups.append(_group(program, episodes, abreast, states * abreast))
 
     @staticmethod

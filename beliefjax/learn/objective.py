@@ -174,7 +174,7 @@ class Objective:
             parts = [
                 _in_groups(partial(_on_device, self.family, b), width, points) for b in self.batches
             ]
-            return tuple(map(sum, zip(*parts, strict=True)))  # type: ignore[arg-type]
+            return jax.tree.map(lambda *terms: sum(terms), *parts)
         values, gradients = self._spelled(self._entries(points))
         if not self._direct:
             gradients = _in_groups(

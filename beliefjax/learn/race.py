@@ -15,7 +15,7 @@ from beliefjax.learn.climbs import Climb
 
 FINAL = -1
 FINALISTS = 8
-_IDLE_ROUNDS = 2
+_IDLE_ROUNDS = 3
 _MOST_ROUNDS = 20
 _GAIN = 0.05
 

@@ -14,7 +14,7 @@ from beliefjax.model.names import listing
 from beliefjax.model.pomdp import POMDP
 
 
-def _of_histories(logs: Histories) -> Log:
+def _of_histories(logs: Any) -> Log:
     logs = jax.device_get(logs)
     count, width = logs.actions.shape
     steps = {"action": logs.actions.ravel(), "next_observation": logs.next_observations.ravel()}

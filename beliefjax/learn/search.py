@@ -24,8 +24,10 @@ SAME = 0.01
 _STEPS, _OPTAX_STEPS = 5000, 2000
 _LEAST_SAMPLE, _SAMPLE_A_PARAMETER = 2**17, 200
 _ROUGH = 0.02
+_HEATS = ((8, 0.4), (12, 0.3), (150, 0.0))
+"""After the first: the most steps, and the share that goes on."""
 _PARENTS = 4
-_FIRST_WAVE = 32
+_FIRST_WAVE = 16
 """So many starts race first, so that a good answer comes early."""
 _PROBE = 20
 _MOST_ENTRIES = 2**26
@@ -113,7 +115,7 @@ def _scouting(objective: Objective, settings: Settings, entries: int, count: int
     first = _newton(objective, 15, 0.5, _ROUGH)
     if isinstance(objective.family, Tables):
         first = Heat(partial(expectation_maximisation, objective), 5, 0.5)
-    later = [_newton(objective, *heat, _ROUGH) for heat in ((8, 0.4), (12, 0.3), (150, 0))]
+    later = [_newton(objective, steps, share, _ROUGH) for steps, share in _HEATS]
     heats = [first, *later] if count > 1 else [first]
     return [
         heat._replace(steps=min(heat.steps, _STEPS if settings.steps is None else settings.steps))
@@ -129,7 +131,7 @@ def _later_field(
         return Standing.at(points).field.take(np.arange(_FIRST_WAVE, len(points)))
     rng, lines = settings.rng(10 + number), min(_PARENTS, len(leaders.values))
     # More states have more ways to be merged and split.
-    count = max(int(len(points) / 3 * np.clip(family.sizes[1] / 5, 1, 1.7) ** 2), FINALISTS)
+    count = max(int(len(points) / 2.5 * np.clip(family.sizes[1] / 5, 1, 1.7) ** 2), FINALISTS)
     parents = leaders.take(np.maximum(np.arange(count) % (lines + 1) - 1, 0))
     varied = [starts.variation(family, point, rng) for point in parents.points]
     return parents._replace(points=np.stack(varied))
@@ -165,10 +167,10 @@ def _identity(objective: Objective, settings: Settings, points: np.ndarray) -> d
             total.update(np.ascontiguousarray(leaf, "<f8").data)
         return total.hexdigest()
 
-    log = objective.log
+    log, family = objective.log, jax.tree.map(lambda x: np.round(1.0 * x, 9), objective.family)
     return {
         "log": digest((log.lengths, log._offsets, log._steps, log._initial, objective.covariates)),
-        "model": f"{points.shape[1]} {digest(jax.tree.map(lambda x: np.round(x, 9), objective.family))}",
+        "model": f"{points.shape[1]} {digest(family)}",
         "restarts": len(points),
         "seed": int(settings.seed),
         "batch size": settings.batch_size and int(settings.batch_size),

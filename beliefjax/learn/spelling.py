@@ -101,5 +101,5 @@ def spell(log: Log, states: int, *, with_rewards: bool) -> Program:
         kept[left[joined] + 1] = False
         text, lengths = text[kept], lengths - np.bincount(owner[joined], minlength=len(lengths))
         rules.append(np.array(np.divmod(pairs[chosen], symbols)))
-        symbols, shift = symbols + int(chosen.sum()), 2 * long.any()
+        symbols, shift = symbols + int(chosen.sum()), 2 if long.any() else 0
     return Program(alphabet, rules, text, lengths, weights)

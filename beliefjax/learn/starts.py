@@ -1,5 +1,8 @@
 """Where to climb from: varied random tables, and variations on the best found so far."""
 
+from collections.abc import Iterable
+from itertools import chain, islice, repeat
+
 import numpy as np
 
 from beliefjax.learn.tables import AXES, Tables
@@ -11,8 +14,8 @@ def _rows(weights: np.ndarray) -> np.ndarray:
     return weights / weights.sum(axis=-1, keepdims=True)
 
 
-def _fresh(family: Tables, rng: np.random.Generator) -> np.ndarray:
-    """States are sticky or not; own some outcomes or not; and look alike under all actions or not."""
+def _fresh(family: Tables, rng: np.random.Generator, owned: np.ndarray | None) -> np.ndarray:
+    """States may be sticky, may own some outcomes, and may look alike under all actions."""
     (actions, states, outcomes), shapes = family.sizes, dict(family.shapes)
     stay = rng.choice([0, 0.5, 0.9, 0.9]) * (rng.random((actions, 1, 1)) < 0.9)
     moves = (1 - stay) * _rows(rng.exponential(size=(actions, states, states))) + stay * np.eye(
@@ -25,6 +28,9 @@ def _fresh(family: Tables, rng: np.random.Generator) -> np.ndarray:
         for table in emits:
             table *= 0.1
             table[rng.permutation(pairs) % states, rng.permutation(pairs) % outcomes] += 1
+    if owned is not None:
+        moves = (moves + np.eye(states)) / 2
+        emits = (owned + 0.01 / owned.shape[1]).repeat(outcomes // owned.shape[1], axis=1)
     emits = np.broadcast_to(_rows(emits), (actions, states, outcomes))
     tables = {name: 0.5 + rng.exponential(size=shape) for name, shape in shapes.items()}
     if "kernel" in shapes:
@@ -34,9 +40,12 @@ def _fresh(family: Tables, rng: np.random.Generator) -> np.ndarray:
     return family.joined(tables)
 
 
-def fresh_points(family: Tables, count: int, rng: np.random.Generator) -> np.ndarray:
-    """[count, entry]."""
-    return family.normalised(np.stack([_fresh(family, rng) for _ in range(count)]))
+def fresh_points(
+    family: Tables, count: int, rng: np.random.Generator, owned: Iterable[np.ndarray] = ()
+) -> np.ndarray:
+    """[count, entry]. In the first few, the states own these observations."""
+    given = islice(chain(owned, repeat(None)), count)
+    return family.normalised(np.stack([_fresh(family, rng, table) for table in given]))
 
 
 def _merge_and_split(family: Tables, point: np.ndarray, rng: np.random.Generator) -> np.ndarray:

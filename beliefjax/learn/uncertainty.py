@@ -61,7 +61,8 @@ class _Information(NamedTuple):
 def _require(parameters: int) -> None:
     if parameters > MOST_PARAMETERS:
         raise InputError(
-            f"standard errors are limited to {MOST_PARAMETERS:,} parameters; there are {parameters:,}"
+            f"standard errors are limited to {MOST_PARAMETERS:,} parameters; "
+            f"there are {parameters:,}"
         )
 
 

@@ -57,23 +57,14 @@ def test_a_policy_too_large_for_its_format_is_not_lost(program, monkeypatch):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it sends a signal")
 def test_ctrl_c_keeps_the_policy(program):
-    words = [
-        "-m",
-        "beliefjax",
-        "solve",
-        "rocksample:7,8",
-        "--time",
-        "100",
-        "--out",
-        "p.npz",
-        "--json",
-    ]
+    # A shell starts its background jobs deaf to the signal.
+    code = "from signal import *; signal(SIGINT, default_int_handler); import beliefjax.__main__"
+    words = ["solve", "rocksample:7,8", "--time=100", "--out=p.npz", "--json"]
     with subprocess.Popen(
-        [sys.executable, *words],
+        [sys.executable, "-c", code, *words],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     ) as process:
         next(line for line in process.stderr if "gap" in line)
         process.send_signal(signal.SIGINT)

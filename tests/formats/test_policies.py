@@ -62,10 +62,10 @@ def test_graphviz_text_shows_tiger_s_five_nodes_and_quotes_names(tmp_path, whole
 def test_version_1_of_a_solution_opens_and_resumes():
     model = bj.load_model("tiger")
     old = bj.load_solution(SAMPLES / "policy-1-solution.npz", model)
-    assert old.lower <= TIGER + 1e-7 < old.upper < old.lower + 20
+    assert (old.lower, old.upper) == pytest.approx((18.226035, TIGER))
     assert (old.stopped, old.policy.bound, old.trace.shape[1]) == ("gap", "lower", 3)
     assert old.policy.value(model.start) == pytest.approx(old.lower)
-    assert bj.solve(model, resume=old).upper == pytest.approx(TIGER, abs=1e-3)
+    assert bj.solve(model, resume=old).lower == pytest.approx(TIGER, abs=1e-3)
 
 
 def test_version_1_of_a_policy_by_step_opens():

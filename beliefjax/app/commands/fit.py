@@ -162,7 +162,8 @@ def run(task: Fit, terminal: Terminal) -> Report:
     with terminal.timing("reading"):
         progress = partial(terminal.progress, "rows")
         log = read_with_progress(task.log, like, column_map(task.columns), progress, rewards=True)
-    states, behaviour = like and like.states, "fit" if task.fit_behaviour else None
+    states: Any = like and like.states
+    behaviour: Any = "fit" if task.fit_behaviour else None
     if task.behaviour is not None:
         given = read_behaviour(task.behaviour, like)
         log, states, behaviour = (
@@ -173,9 +174,8 @@ def run(task: Fit, terminal: Terminal) -> Report:
     if not (counts or states):
         raise InputError("say how many hidden states there are: --states 3, or a range such as 2-6")
     if states and counts not in ([], [len(states)]):
-        raise InputError(
-            f"--states is {task.states}, but {task.behaviour or task.initial or task.reference} has {len(states)}"
-        )
+        source = task.behaviour or task.initial or task.reference
+        raise InputError(f"--states is {task.states}, but {source} has {len(states)}")
 
     def show(steps: int, best: float) -> None:
         terminal.status(f"step {steps:,}: {best:.10g}")
@@ -198,7 +198,8 @@ def run(task: Fit, terminal: Terminal) -> Report:
     }
     values["names"] = {kind: getattr(model, kind) for kind in ("states", "actions", "observations")}
     lines = [
-        f"log-likelihood: {fitted.log_likelihood:.10g}; BIC: {fitted.bic:.8g}, with {fitted.free_parameters:,} free parameters",
+        f"log-likelihood: {fitted.log_likelihood:.10g}; BIC: {fitted.bic:.8g}, "
+        f"with {fitted.free_parameters:,} free parameters",
         f"{'Converged' if fitted.converged else 'Not converged'}; {fitted.reached_best} of the "
         f"{min(fitted.restarts, FINALISTS)} best of {fitted.restarts} starts reached this value.",
         *fitted.notes,

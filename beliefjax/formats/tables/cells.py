@@ -178,7 +178,7 @@ class OpenVocabulary:
         keys: Any = list(self._numbers)
         keys = keys if all(isinstance(key, int) for key in keys) else list(map(str, keys))
         order = sorted(range(len(keys)), key=keys.__getitem__)
-        names, first = [str(keys[i]) for i in order], {}
+        names, first = [str(keys[i]) for i in order], dict[str, str]()
         for name in names:
             if (twin := first.setdefault(name.casefold(), name)) != name:
                 warnings.warn(

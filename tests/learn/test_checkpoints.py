@@ -1,0 +1,53 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import optax
+import pytest
+from numpy.testing import assert_allclose
+
+import beliefjax as bj
+
+SEQUENCES = [[(i * j * j // 3) % 3 for j in range(4 + i)] for i in range(24)]
+SAMPLE = Path(__file__).parents[1] / "samples" / "checkpoint-1.npz"
+
+
+def killed(path, at, **options):
+    def report(steps, _):
+        if steps == at:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        bj.fit(SEQUENCES, 2, checkpoint=bj.Checkpoint(path), report=report, **options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"restarts": 40},
+        {"restarts": 12, "optimizer": optax.adam(0.1), "steps": 150},
+        {"restarts": 2, "batch_size": 8, "steps": 120},
+    ],
+)
+def test_a_killed_fit_resumes_to_the_same_result(tmp_path, options):
+    whole, path, heard = bj.fit(SEQUENCES, 2, **options), tmp_path / "c.npz", []
+    for at in (3, 9, whole.steps // 2, whole.steps - 2):
+        killed(path, at, **options)
+    resumed = bj.fit(
+        SEQUENCES, 2, checkpoint=bj.Checkpoint(path), report=lambda n, _: heard.append(n), **options
+    )
+    assert (heard[0], resumed.steps) == (whole.steps - 2, whole.steps)
+    assert_allclose(resumed.parameters["emission"], whole.parameters["emission"], atol=1e-7)
+
+
+def test_version_1_opens_and_one_of_another_fit_is_kept(tmp_path):
+    checkpoint, heard = bj.Checkpoint(shutil.copy(SAMPLE, tmp_path)), []
+    for sequences, seed, word in ((SEQUENCES[1:], 0, "log"), (SEQUENCES, 1, "seed")):
+        with pytest.raises(bj.InputError, match=f"differs in its {word}"):
+            bj.fit(sequences, 2, restarts=2, seed=seed, checkpoint=checkpoint)
+    assert (tmp_path / SAMPLE.name).read_bytes() == SAMPLE.read_bytes()
+    fitted = bj.fit(
+        SEQUENCES, 2, restarts=2, checkpoint=checkpoint, report=lambda *r: heard.append(r)
+    )
+    assert heard[0] == (9, pytest.approx(np.load(SAMPLE)["field.values"].max()))
+    assert fitted.converged

@@ -1,0 +1,195 @@
+import numpy as np
+import optax
+import pytest
+from hypothesis import given
+from numpy.testing import assert_allclose, assert_array_equal
+
+import beliefjax as bj
+from beliefjax.learn import search
+from tests import oracle
+
+MOVES = np.array([[[0.9, 0.1], [0.2, 0.8]], [[0.4, 0.6], [0.1, 0.9]]])
+EMITS = np.array([[[0.7, 0.2, 0.1], [0.1, 0.3, 0.6]], [[0.8, 0.1, 0.1], [0.2, 0.1, 0.7]]])
+REWARD = np.array([[1.0, -2], [0, 3]])
+
+
+@pytest.fixture(scope="module")
+def truth():
+    return bj.POMDP.from_factors(MOVES, EMITS, REWARD, [0.7, 0.3], 0.9)
+
+
+@pytest.fixture(scope="module")
+def logs(truth):
+    return bj.simulate(truth, 0, 1500, 20).histories
+
+
+@pytest.fixture(scope="module")
+def best(truth, logs):
+    return bj.fit(logs, 2, reference=truth, restarts=16)
+
+
+def test_it_recovers_a_model_whose_actions_differ(truth, logs, best):
+    assert best.converged
+    assert best.reached_best > 1
+    assert best.log_likelihood == pytest.approx(
+        float(bj.log_likelihood(best.model, logs).sum()), rel=1e-12
+    )
+    assert 0 < best.log_likelihood - bj.log_likelihood(truth, logs).sum() < 20
+    assert_allclose(best.parameters["transition"], MOVES, atol=0.04)
+    assert_allclose(best.parameters["emission"], EMITS, atol=0.04)
+    assert best.bic == pytest.approx(13 * np.log(30_000) - 2 * best.log_likelihood)
+
+
+def test_rewards_are_regressed_on_the_belief_and_do_not_shrink(best):
+    assert_allclose(best.model.reward, REWARD, atol=0.2)
+
+
+@given(oracle.seeds)
+def test_one_state_gives_the_frequencies_and_a_prior_adds_to_the_counts(seed):
+    rng = np.random.default_rng(seed)
+    rows = [rng.integers(3, size=length) for length in (40, 0, 1, 7)]
+    counts = np.bincount(np.concatenate(rows))
+    for prior in (1, 3.5):
+        fitted, shares = bj.fit(rows, 1, prior=prior, restarts=2), counts + prior - 1
+        assert_allclose(fitted.parameters["emission"][0, 0], shares / shares.sum(), atol=1e-5)
+        assert fitted.log_likelihood == pytest.approx(counts @ np.log(shares / shares.sum()), 1e-6)
+
+
+def test_a_joint_kernel_with_an_initial_observation_is_recovered():
+    kernel = np.einsum("aij,ajo,ir->aijor", MOVES, EMITS, [[0.9, 0.1], [0.2, 0.8]])
+    truth = bj.POMDP.from_joint(kernel, [0, 2], [0.7, 0.3], 0.9, EMITS[0])
+    logs = bj.simulate(truth, 0, 3000, 12).histories
+    fitted = bj.fit(logs, 2, kernel="joint", reference=truth, restarts=16)
+    assert fitted.log_likelihood == pytest.approx(bj.log_likelihood(fitted.model, logs).sum())
+    assert_array_equal(fitted.model.kernel.reward_values, [0, 2])
+    assert_allclose(fitted.parameters["kernel"], kernel, atol=0.08)
+    assert_allclose(fitted.parameters["initial_emission"], EMITS[0], atol=0.08)
+
+
+def test_zeros_and_fixed_tables_of_an_initial_model_stay(logs):
+    moves = np.array([[[0.5, 0.5], [0, 1]]] * 2)
+    initial = bj.POMDP.from_factors(moves, EMITS, 0 * REWARD + 7, [0.5, 0.5], 0.8)
+    for options in ({}, {"restarts": 12}, {"optimizer": optax.adam(0.1), "steps": 30}):
+        fitted = bj.fit(logs, initial=initial, fixed=["emission", "reward"], **options)
+        found = oracle.tables(fitted.model)
+        assert_array_equal(found["T"][:, 1], [[0, 1]] * 2)
+        assert_allclose(found["O"], EMITS, rtol=1e-15)
+        assert (found["reward"] == 7).all()
+        assert (fitted.free_parameters, found["discount"]) == (3, 0.8)
+        assert fitted.log_likelihood > bj.log_likelihood(initial, logs).sum() + 10
+
+
+def test_what_the_log_never_visits_is_named_and_has_no_nan(truth):
+    logs = bj.simulate(truth, 0, 200, 10, bj.tabular_policy([1, 0])).histories
+    fitted = bj.fit(logs, 2, reference=truth.with_names(actions=["stay", "go"]), restarts=8)
+    unvisited = {
+        f"{table}[go, {s}]" for table in ("transition", "emission", "reward") for s in "01"
+    }
+    assert set(fitted.uninformed) == unvisited
+    assert "does not inform transition[go, 0]" in fitted.notes[-1]
+    assert all(np.isfinite(table).all() for table in oracle.tables(fitted.model).values())
+    assert np.isinf(bj.standard_errors(fitted).errors["transition"][1]).all()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"optimizer": optax.adam(0.1), "restarts": 12, "steps": 600},
+        {"optimizer": optax.lbfgs(), "restarts": 1, "steps": 150},
+        {"batch_size": 300, "restarts": 4, "steps": 300},
+    ],
+)
+def test_optax_and_minibatches_get_there_too(logs, best, options):
+    fitted = bj.fit(logs, 2, **options)
+    assert fitted.log_likelihood == pytest.approx(bj.log_likelihood(fitted.model, logs).sum())
+    assert fitted.log_likelihood == pytest.approx(best.log_likelihood, abs=0.1)
+
+
+def test_a_fit_that_stopped_short_says_so(logs):
+    for options in ({"steps": 2}, {"optimizer": optax.sgd(1e-12)}):
+        fitted = bj.fit(logs, 2, restarts=1, **options)
+        assert not fitted.converged
+        assert "not converged" in " ".join(fitted.notes)
+
+
+def test_a_race_on_a_sample_ends_on_the_whole_log(logs, best, monkeypatch):
+    monkeypatch.setattr(search, "_LEAST_SAMPLE", 100)
+    assert bj.fit(logs, 2, restarts=8).log_likelihood == pytest.approx(
+        best.log_likelihood, abs=1e-3
+    )
+
+
+def test_tiger_fitted_and_solved_earns_the_optimum(single):
+    tiger = bj.load_model("tiger")
+    fitted = bj.fit(bj.simulate(tiger, 0, 10_000, 30).histories, 2, restarts=4)
+    run = bj.simulate(tiger, 2, 100_000, 200, bj.solve(fitted.model, gap=0.01, time=5).graph)
+    assert fitted.model.dtype == np.float32
+    assert run.value > 0.98 * 19.3714
+
+
+def test_bic_and_held_out_steps_find_the_number_of_states(logs):
+    found = bj.compare_states(logs, [1, 2, 3], restarts=4, steps=100)
+    assert min(found, key=lambda one: one.bic).states == 2
+    assert found[1].held_out > found[0].held_out + 0.02
+    assert found[1].held_out == pytest.approx(found[1].fitted.log_likelihood / 30_000, abs=0.02)
+
+
+def test_one_sequence_has_its_end_held_out():
+    (found,) = bj.compare_states([0, 0, 0, 1] * 2 + [1, 1], [1])
+    assert found.held_out == pytest.approx(np.log((3 + 0.5) / (9 + 1)), abs=1e-4)
+
+
+@pytest.mark.parametrize("form", oracle.FORMS)
+@given(oracle.seeds)
+def test_alignment_undoes_a_shuffle(form, seed):
+    case = oracle.random_case(seed, form, (2, 5, 3), first=True)
+    order, found = np.random.default_rng(seed).permutation(5), oracle.tables(case.model)
+    ends = (case.start[order], 0.9, case.first[order])
+    if form == "joint":
+        other = bj.POMDP.from_joint(found["K"][:, order][:, :, order], found["values"], *ends)
+    else:
+        moves = found["T"][:, order][:, :, order]
+        other = bj.POMDP.from_factors(moves, found["O"][:, order], case.reward[:, order], *ends)
+    named = case.model.with_names(states="abcde")
+    oracle.assert_same_model(bj.align_states(other, named), named)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "how many states"),
+        ({"states": 0}, "states is 0"),
+        ({"states": 10**5}, "the limit is"),
+        ({"states": 2, "prior": 0.5}, "at least 1"),
+        ({"states": 2, "prior": {"emision": 2}}, "the tables are"),
+        ({"states": 2, "kernel": "both"}, "factored"),
+        ({"states": 2, "fixed": ["start"]}, "needs an initial model"),
+        ({"states": 2, "behaviour": np.eye(3)}, "behaviour has shape"),
+        ({"states": 2, "restarts": 10**9}, "limit"),
+        ({"states": 2, "optimizer": "adam"}, "optax"),
+    ],
+)
+def test_bad_requests_are_refused(logs, options, message):
+    with pytest.raises(bj.InputError, match=message):
+        bj.fit(logs, **options)
+
+
+def test_a_log_that_the_zeros_rule_out_is_refused_by_its_step():
+    model = bj.POMDP.from_factors([[[0.5, 0.5], [0, 1]]], np.eye(2)[None], [[0, 0]], [0.5, 0.5], 1)
+    with pytest.raises(bj.InputError, match="of episode 1 is impossible"):
+        bj.fit([[0, 1], [0, 1, 0]], initial=model)
+
+
+@pytest.mark.parametrize(
+    ("name", "states", "value"),
+    [
+        ("geyser.csv", 2, -126.70776),
+        ("reversal.csv", 2, -1127.30175),
+        ("bus.csv", 2, -2872.32825),
+        ("mvad.csv.gz", 5, -16250.03347),
+        ("biofam.csv.gz", 5, -13876.41494),
+    ],
+)
+def test_the_best_known_values_of_public_data(public_models, name, states, value):
+    log = bj.read_log(public_models.parent / "sequences" / name)
+    assert bj.fit(log, states).log_likelihood == pytest.approx(value, abs=1e-3)
