@@ -21,6 +21,11 @@ from .loading import load_model
 from .model.histories import UNSEEN, Histories
 from .model.log import Log
 from .model.pomdp import POMDP
+from .offline.advice import Diagnosis, check_log
+from .offline.estimators import off_policy_estimates
+from .offline.evaluation import evaluate
+from .offline.improvement import Improved, improve
+from .offline.results import Estimate, Evaluation
 from .planning.exact import Planned, plan
 from .planning.graphpolicy import GraphPolicy
 from .planning.mdp import (
@@ -42,10 +47,14 @@ __all__ = [
     "UNSEEN",
     "Candidate",
     "Checkpoint",
+    "Diagnosis",
+    "Estimate",
+    "Evaluation",
     "Filtered",
     "Fitted",
     "GraphPolicy",
     "Histories",
+    "Improved",
     "InputError",
     "Log",
     "MDPSolution",
@@ -58,12 +67,15 @@ __all__ = [
     "align_states",
     "backward_induction",
     "belief_policy",
+    "check_log",
     "compare_states",
+    "evaluate",
     "fast_informed_bound",
     "filter_histories",
     "filtered_beliefs",
     "fit",
     "fit_parameters",
+    "improve",
     "initial_belief",
     "load_model",
     "load_policy",
@@ -71,6 +83,7 @@ __all__ = [
     "log_likelihood",
     "lookahead_policy",
     "most_likely_states",
+    "off_policy_estimates",
     "plan",
     "policy_iteration",
     "policy_values",

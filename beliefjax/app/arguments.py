@@ -84,6 +84,8 @@ Columns = Annotated[
     Annotated[str, BeforeValidator(_spelled), AfterValidator(_paired)] | None,
     Parameter(help="Other headers for the log's columns, as ROLE=NAME,ROLE=NAME."),
 ]
+Bandit = Annotated[bool, Parameter(help="Each row of the log is an episode of its own.")]
+SIGNED = Parameter(allow_leading_hyphen=True)
 Seed = Annotated[int, Field(ge=0, lt=2**63), Parameter(help="The same seed gives the same result.")]
 MaxCost = Annotated[
     float | None,

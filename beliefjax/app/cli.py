@@ -40,7 +40,7 @@ def _from_config(
 def _parser() -> cyclopts.App:
     app = cyclopts.App(
         name="beliefjax",
-        help="Filter, plan, solve, simulate and fit with hidden state.",
+        help="Decisions when the state is hidden, or only logged data exist.",
         help_format="plaintext",
         default_parameter=cyclopts.Parameter(negative=()),
     )

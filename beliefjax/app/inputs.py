@@ -3,12 +3,12 @@
 from functools import partial
 
 from beliefjax.app.arguments import column_map
-from beliefjax.app.tasks import ModelTask
+from beliefjax.app.tasks import LogTask, ModelTask
 from beliefjax.app.terminal import Terminal
 from beliefjax.belief.evidence import confounded
 from beliefjax.errors import NoDiscountError
 from beliefjax.formats.behaviours import read_behaviour
-from beliefjax.formats.logs import read_with_progress
+from beliefjax.formats.logs import NUMBERS, read_with_progress
 from beliefjax.loading import load_model
 from beliefjax.model.log import Log
 from beliefjax.model.pomdp import POMDP
@@ -36,3 +36,18 @@ def log_for(
             path, model, column_map(columns), partial(terminal.progress, "rows")
         )
     return confounded(log.adapt(model), chances), log
+
+
+def valued_log(task: LogTask, model: POMDP | None, terminal: Terminal) -> Log:
+    """A log whose every decision can be valued."""
+    given = (task.log, model, column_map(task.columns), partial(terminal.progress, "rows"))
+    with terminal.timing("reading"):
+        return read_with_progress(*given, numbers=NUMBERS, bandit=task.bandit, valued=True)
+
+
+def other_model(name: str | None, discount: float) -> POMDP | None:
+    """A model that a task may name. `discount` serves a file that has none."""
+    try:
+        return None if name is None else load_model(name)
+    except NoDiscountError:
+        return load_model(str(name), discount=discount)

@@ -30,7 +30,11 @@ class ModelTask(Task):
 
 @dataclass(config=a.STRICT)
 class Check(ModelTask):
-    """Read a model, and describe it or say what is wrong with it."""
+    """Describe a model or a log, or say what is wrong with it. For a log, say which method fits."""
+
+    _: KW_ONLY
+    columns: a.Columns = None
+    bandit: a.Bandit = False
 
 
 @dataclass(config=a.STRICT)
@@ -137,6 +141,8 @@ class Fit(Task):
     """The actions' chooser saw the state: fit their policy too."""
     behaviour_out: a.File | None = None
     """Write that fitted policy, as a table for --behaviour."""
+    decision_weight: Annotated[float, Field(ge=0)] = 0
+    """Give up likelihood for what the model's own plan would earn; try 1."""
     restarts: a.Count | None = None
     """How many starts (128; with --initial, 1)."""
     steps: Annotated[int | None, Field(ge=0)] = None
@@ -152,6 +158,62 @@ class Fit(Task):
 
 
 @dataclass(config=a.STRICT)
+class LogTask(Task):
+    """What every task on logged decisions takes."""
+
+    log: a.File
+    """A log table: CSV, TSV or Parquet."""
+    _: KW_ONLY
+    discount: Annotated[float, Field(ge=0, le=1)] = 1
+    """What a reward is worth for each step that it comes later."""
+    horizon: a.Count | None = None
+    """Value this many steps of each episode: by default, all."""
+    bandit: a.Bandit = False
+    columns: a.Columns = None
+    seed: a.Seed = 0
+
+
+@dataclass(config=a.STRICT, kw_only=True)
+class Evaluate(LogTask):
+    """Say whether a log can value a policy, and if so, what the policy is worth."""
+
+    target: a.File | None = None
+    """A table of observation, action, probability and perhaps step; or a policy file. Without it,
+    the log's target_probability column."""
+    model: a.OtherModel = None
+    """The model whose beliefs a solved policy acts on."""
+    versus: a.File | None = None
+    """A second policy, for the paired difference."""
+    behaviour_table: a.File | None = None
+    """The logging policy, as a table like the target's."""
+    values: a.File | None = None
+    """A table of observation, action, value and perhaps step, to use instead of fitted values."""
+    reward_range: Annotated[tuple[float, float] | None, a.SIGNED] = None
+    """The least and the most that one step can earn."""
+    return_range: Annotated[tuple[float, float] | None, a.SIGNED] = None
+    """The least and the most that an episode's discounted sum can be."""
+    unseen_limit: Annotated[float, Field(ge=0, le=1)] = 0.1
+    """Refuse if the target is more likely than this to take an action that the log never shows."""
+    gamma: Annotated[float | None, Field(ge=1)] = None
+    """Bound the value if hidden confounding may have changed each action's odds by this factor."""
+    resamples: Annotated[int, Field(ge=0)] = 1000
+    """For the bootstrap."""
+    out: a.TableOut = None
+
+
+@dataclass(config=a.STRICT, kw_only=True)
+class Improve(LogTask):
+    """Learn a better policy within a log's support, and value it on held-out episodes."""
+
+    method: Literal["pessimistic", "gradient"] = "pessimistic"
+    """By tables and lower confidence bounds, or by gradient ascent on a softmax policy."""
+    held_out: Annotated[float, Field(gt=0, lt=1)] = 0.3
+    """The share of the episodes that values the policy, and does not choose it."""
+    out: a.File | None = None
+    """Write the policy, as a .csv, .tsv or .parquet table."""
+
+
+@dataclass(config=a.STRICT)
 class Convert(ModelTask):
     """Write a model, or a policy for it, in another format."""
 
@@ -163,5 +225,6 @@ class Convert(ModelTask):
 
 
 TASKS: dict[str, type[Task]] = {
-    task.__name__.lower(): task for task in (Check, Filter, Plan, Simulate, Solve, Fit, Convert)
+    task.__name__.lower(): task
+    for task in (Check, Filter, Plan, Simulate, Solve, Fit, Evaluate, Improve, Convert)
 }

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -21,6 +21,7 @@ from beliefjax.model.kernels import JointKernel
 from beliefjax.model.log import Log, relabelled
 from beliefjax.model.names import listing
 from beliefjax.model.pomdp import POMDP
+from beliefjax.offline.steps import faults
 from beliefjax.planning.simulation import Simulated
 
 ROLES = (
@@ -33,6 +34,7 @@ ROLES = (
     "propensity",
     "target_probability",
 )
+NUMBERS = ("reward", "propensity", "target_probability")
 Decoder = Callable[[pa.Array, cells.Fail], Any]
 Progress = Callable[[int, int | None], None]
 """Hears how many rows are done, and of how many if that is known."""
@@ -71,11 +73,11 @@ def _reward_decoder(kernel: JointKernel) -> Decoder:
     return rewards
 
 
-def _check_columns(table: Table, roles: Roles, model: POMDP | None) -> None:
+def _check_columns(table: Table, roles: Roles, model: POMDP | None, may_be_blind: bool) -> None:
     there = f"its columns are {listing(table.headers)}. Map other headers with --columns"
     sees = {"observation", "next_observation"} & set(table.roles)
     unread = len(table.headers) > len(table.roles) and "next_observation" not in roles.renamed
-    if not sees and ("reward" not in table.roles or unread):
+    if not sees and not may_be_blind and ("reward" not in table.roles or unread):
         there += ', or give "next_observation=" if nothing was seen' * ("reward" in table.roles)
         table.fail(None, f"it has no observation or next_observation column; {there}")
     if "action" not in table.roles and model is not None and model.kernel.sizes[0] > 1:
@@ -134,29 +136,28 @@ def _assemble(table: Table, arranged: episodes.Arrangement, columns: dict[str, A
     return Log(labels, arranged.sizes - alone, firsts, columns, initial, passive)
 
 
-def read_rows(table: Table, decoders: dict[str, Decoder], progress: Progress | None) -> Any:
+def read_rows(
+    table: Table, decoders: dict[str, Decoder], progress: Progress | None, bandit: bool
+) -> Any:
     """The log in a table, and the arrangement of its rows."""
     parts = decode(table, {"episode": episodes.runs, "step": episodes.steps, **decoders}, progress)
     runs = parts.pop("episode", None)
     columns = {role: np.concatenate(parts.pop(role)) for role in list(parts)}
-    runs = runs or [episodes.Runs(pa.array([0]), np.array([len(next(iter(columns.values())))]))]
+    rows = len(next(iter(columns.values())))
+    lengths = np.ones(rows, int) if bandit else np.array([rows])
+    runs = runs or [episodes.Runs(pa.array(np.arange(len(lengths))), lengths)]
     arranged = episodes.arrange(table, runs, columns.pop("step", None))
     if arranged.order is not None:
         columns = {role: columns.pop(role)[arranged.order] for role in list(columns)}
     return _assemble(table, arranged, columns), arranged
 
 
-def _read_unnamed(source: Any, columns: Mapping[str, str], progress: Progress | None) -> Log:
-    seen, acted = cells.OpenVocabulary("observations"), cells.OpenVocabulary("actions")
-    decoders: dict[str, Decoder] = {"action": acted.encode, "reward": cells.numbers}
-    decoders |= dict.fromkeys(["observation", "next_observation"], seen.encode)
-    roles = Roles(ROLES, ["episode", "step", *decoders], columns)
-    with open_table(source, roles) as table:
-        _check_columns(table, roles, None)
-        log = relabelled(
-            read_rows(table, decoders, progress)[0], "observations", *seen.sorted(table.name)
-        )
-        return log if log.passive else relabelled(log, "actions", *acted.sorted(table.name))
+def _check_values(table: Table, arranged: episodes.Arrangement, log: Log) -> None:
+    acted = np.ones(len(log._steps["action"]), bool)
+    acted[(log._offsets + log.lengths)[log.lengths < arranged.sizes]] = False
+    for wrong, cause in faults(log._steps):
+        if (wrong := wrong & acted).any():
+            table.fail(arranged.row(np.argmax(wrong)), cause)
 
 
 def read_with_progress(
@@ -165,22 +166,39 @@ def read_with_progress(
     columns: Mapping[str, str] | None,
     progress: Progress | None,
     *,
-    rewards: bool = False,
+    numbers: Sequence[str] = (),
+    bandit: bool = False,
+    valued: bool = False,
 ) -> Log:
-    """`read_log`, telling `progress` how far it is. With `rewards`, they are read in any case."""
-    if model is None:
-        return _read_unnamed(source, columns or {}, progress)
-    seen = cells.Vocabulary("observations", model.observations).encode
-    acted = cells.Vocabulary("actions", model.actions).encode
-    decoders: dict[str, Decoder] = {"action": acted, "observation": seen, "next_observation": seen}
-    if isinstance(model.kernel, JointKernel):
+    """`read_log`, telling `progress` how far it is.
+
+    The roles in `numbers` are read too. A log that is to be `valued` is checked for that.
+    """
+    words: dict[str, Any] = {
+        kind: cells.Vocabulary(kind, getattr(model, kind)) if model else cells.OpenVocabulary(kind)
+        for kind in ("observations", "actions")
+    }
+    decoders: dict[str, Decoder] = {"action": words["actions"].encode}
+    decoders |= dict.fromkeys(["observation", "next_observation"], words["observations"].encode)
+    decoders |= dict.fromkeys(numbers, cells.numbers)
+    if model is not None and isinstance(model.kernel, JointKernel):
         decoders["reward"] = _reward_decoder(model.kernel)
-    elif rewards:
-        decoders["reward"] = cells.numbers
-    roles = Roles(ROLES, ["episode", "step", *decoders], columns or {})
+    roles = Roles(ROLES, [*([] if bandit else ["episode", "step"]), *decoders], columns or {})
     with open_table(source, roles) as table:
-        _check_columns(table, roles, model)
-        log, arranged = read_rows(table, decoders, progress)
+        if valued:
+            table.require("reward")
+            if not (bandit or "episode" in table.roles):
+                table.fail(
+                    None, "it has no episode column; if each row is an episode, say --bandit"
+                )
+        _check_columns(table, roles, model, valued or (model is None and "reward" in table.roles))
+        log, arranged = read_rows(table, decoders, progress, bandit)
+        if valued:
+            _check_values(table, arranged, log)
+        if model is None:
+            for kind in ["observations"] if log.passive else words:
+                log = relabelled(log, kind, *words[kind].sorted(table.name))
+            return log
         if log._initial is not None and log.adapt(model).initial_emission is None:
             table.fail(
                 arranged.row(log._offsets[np.argmax(log._initial != UNSEEN)]),
@@ -192,14 +210,20 @@ def read_with_progress(
 
 
 def read_log(
-    source: Any, model: POMDP | None = None, *, columns: Mapping[str, str] | None = None
+    source: Any,
+    model: POMDP | None = None,
+    *,
+    columns: Mapping[str, str] | None = None,
+    bandit: bool = False,
 ) -> Log:
     """The log table in a CSV, TSV or Parquet file or a data frame, in the model's indices.
 
     `columns` maps roles to other headers, as in {"action": "treatment"}. With a model, rewards are
     read only where they are evidence. With none, as for `fit`, the labels are sorted into names.
+    With `bandit`, each row is an episode.
     """
-    return read_with_progress(source, model, columns, None)
+    numbers = NUMBERS if model is None else ()
+    return read_with_progress(source, model, columns, None, numbers=numbers, bandit=bandit)
 
 
 def log_table(model: POMDP, logs: Histories | Simulated, first: int = 0) -> pa.Table:

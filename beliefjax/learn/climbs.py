@@ -51,7 +51,7 @@ def quasi_newton(
     objective: Objective, tolerance: float, points: np.ndarray, memory: tuple = ()
 ) -> Iterator[Climbed]:
     """L-BFGS."""
-    if isinstance(objective.family, Tables):
+    if isinstance(objective.family, Tables) and objective.direct:
         return _by_roots(objective, objective.family, points, memory, tolerance)
 
     def slopes(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -18,6 +18,7 @@ from beliefjax.learn.search import TOLERANCE, Settings, Store, search
 from beliefjax.learn.tables import Tables, pseudocounts, tables_of
 from beliefjax.model import validation
 from beliefjax.model.kernels import JointKernel
+from beliefjax.model.log import in_terms_of
 from beliefjax.model.pomdp import POMDP
 
 _RESTARTS = 32
@@ -111,7 +112,7 @@ def fit_parameters(
 
     with jax.enable_x64(True):
         model, chances = built(points[0])
-        log = samples.in_terms_of(model, log)
+        log = in_terms_of(model, log)
         if prior is not None and log_prior is None:
             if row is not None:
                 raise InputError("with covariates, the prior must be a function of the parameters")

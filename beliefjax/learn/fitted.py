@@ -18,6 +18,8 @@ ASSUMPTIONS = {
     "passive": "There are no actions, so the states move by themselves.",
     "unconfounded": "Each action is taken to tell no more about the state than the history before "
     "it. If whoever chose it saw the state, this fit misleads: give their behaviour policy.",
+    "deciding": "Each action is taken to tell no more about the state than the history before it. "
+    "The model gives up likelihood for what its plan earns: plan with it, but do not interpret it.",
     "given": "The actions are taken to come from the given behaviour policy, which saw the state. "
     "The log-likelihood is of the actions too.",
     "fitted": "The actions are taken to come from a behaviour policy that saw the state. It was "
@@ -59,7 +61,7 @@ class Fitted:
         uninformed: list[str],
         assumed: str | None,
     ) -> "Fitted":
-        """`assumed` is "given" or "fitted", where there is a behaviour policy."""
+        """`assumed` is a key of `ASSUMPTIONS`, where more than the log decides that."""
         objective, point = found.objective, found.point
         value = float(objective(point[None], shares=(1, 0))[0][0])
         assumption = ASSUMPTIONS[

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ from beliefjax.errors import InputError
 from beliefjax.learn import samples, starts
 from beliefjax.learn.alignment import assembled, best_order, permuted
 from beliefjax.learn.clusters import ownerships
+from beliefjax.learn.decisions import Stakes, stakes_of
 from beliefjax.learn.fitted import Fitted, named
 from beliefjax.learn.objective import Objective
 from beliefjax.learn.rewards import regressed_rewards
@@ -20,11 +22,13 @@ from beliefjax.learn.search import TOLERANCE, Found, Settings, Store, search
 from beliefjax.learn.tables import AXES, Tables, require_room, tables_of
 from beliefjax.model import validation
 from beliefjax.model.kernels import JointKernel
-from beliefjax.model.log import Log
+from beliefjax.model.log import Log, in_terms_of
+from beliefjax.model.log import sizes as log_sizes
 from beliefjax.model.pomdp import POMDP
 
 DISCOUNT = 0.95
 _RESTARTS, _CLUSTERED = 128, 6
+_DECIDING_RESTARTS, _DECIDING_STEPS = 24, 300
 _MOST_REWARD_VALUES = 256
 _FEWEST_VISITS = 0.5
 
@@ -44,7 +48,7 @@ def _reward_values(log: Log) -> np.ndarray:
 
 def _even_tables(log: Log, states: int, kernel: str) -> tuple[dict[str, Any], Any]:
     """Tables with no zeros, and the reward values of a joint kernel."""
-    actions, seen = samples.sizes(log).values()
+    actions, seen = log_sizes(log).values()
     values = _reward_values(log) if kernel == "joint" else None
     sizes = {
         "a": actions,
@@ -96,7 +100,7 @@ def _family(
         own = (len(initial.start), "factored" if values is None else "joint")
         if (states or own[0], kernel or own[1]) != own:
             raise InputError(f"the initial model has {own[0]} states and a {own[1]} kernel")
-    shape = (len(tables["start"]), samples.sizes(log)["actions"])
+    shape = (len(tables["start"]), log_sizes(log)["actions"])
     if isinstance(behaviour, str):
         if behaviour != "fit":
             raise InputError(f'behaviour is {behaviour!r}; it must be a table [S,A], or "fit"')
@@ -115,7 +119,7 @@ def best_tables(family: Tables, log: Log, settings: Settings, *, from_base: bool
     count = settings.count(1 if from_base else _RESTARTS, len(family.base))
     owned: Any = ()
     if count > 1:
-        seen = samples.sizes(log)["observations"]
+        seen = log_sizes(log)["observations"]
         owned = ownerships(log, seen, family.sizes[1], min(count // 2, _CLUSTERED))
     points = starts.fresh_points(family, count, settings.rng(0), owned)
     points = np.vstack([family.base, points[:-1]]) if from_base else points
@@ -127,6 +131,24 @@ def best_tables(family: Tables, log: Log, settings: Settings, *, from_base: bool
         samples.refuse_impossible(*family.model(jax.numpy.asarray(points[0])), log)
         raise InputError("the optimiser diverged; try a smaller learning rate")
     return found
+
+
+def _deciding(likeliest: Found, settings: Settings, stakes: Stakes) -> Found:
+    """Climb again with the plan's earnings: from the likeliest model, and from fresh starts."""
+    plain, family = likeliest.objective, likeliest.objective.family
+    assert isinstance(family, Tables)
+    fresh = starts.fresh_points(
+        family, settings.count(_DECIDING_RESTARTS, len(family.base)), settings.rng(4)
+    )
+    points = np.log(np.vstack([family.normalised(likeliest.point + 0.01), fresh]).clip(1e-30))
+    objective = replace(plain, family=replace(family, logits=True), stakes=stakes)
+    steps = _DECIDING_STEPS if settings.steps is None else settings.steps
+    found = search(
+        objective, replace(settings, steps=steps, tolerance=max(settings.tolerance, 0.01)), points
+    )
+    return found._replace(
+        objective=plain, point=family.normalised(np.exp(found.point.clip(-600, 600)))
+    )
 
 
 def _visits(family: Tables, found: Found) -> np.ndarray:
@@ -152,6 +174,7 @@ def fit(
     prior: Any = None,
     behaviour: Any = None,
     reference: POMDP | None = None,
+    decision_weight: float = 0,
     discount: float | None = None,
     dtype: Any = None,
     restarts: int | None = None,
@@ -168,7 +191,8 @@ def fit(
     `kernel` is "factored" (the default) or "joint". With `initial` it climbs from that model, whose
     zeros stay zero and whose tables named in `fixed` stay as they are. `prior` is a Dirichlet
     concentration, for all tables or by name. `behaviour` is the policy [S,A] of one who saw the
-    state, or "fit". The states are ordered and named like those of `reference`.
+    state, or "fit". The states are ordered and named like those of `reference`. A
+    `decision_weight` gives up likelihood for what the model's own plan would earn.
     """
     settings = Settings(restarts, optimizer, batch_size, steps, tolerance, seed, checkpoint, report)
     log, like, dtype = samples.as_log(logs), initial or reference, validation.chosen_dtype(dtype)
@@ -176,7 +200,7 @@ def fit(
     if discount is None:
         discount = DISCOUNT if initial is None else float(initial.discount)
     validation.check_discount(discount)
-    log = log if like is None else samples.in_terms_of(like, log)
+    log = log if like is None else in_terms_of(like, log)
     family = _family(
         log, states, kernel, initial, fixed - {"reward"} if initial else fixed, prior, behaviour
     )
@@ -188,8 +212,21 @@ def fit(
         )
     reward = np.zeros(shape) if initial is None else np.asarray(initial.reward, float)
     unknown = np.zeros(shape, bool)
+    if not 0 <= decision_weight < np.inf or (
+        decision_weight and (assumed or checkpoint or log.passive)
+    ):
+        raise InputError(
+            "decision_weight must not be negative, and needs a log with actions, no behaviour "
+            "policy that saw the state, and no checkpoint"
+        )
     with jax.enable_x64(True):
+        stakes = None
+        if decision_weight:
+            stakes = stakes_of(log, shape[1], discount, decision_weight, settings.rng(3))
+            assumed = "deciding"
         found = best_tables(family, log, settings, from_base=initial is not None)
+        if stakes is not None:
+            found = _deciding(found, settings, stakes)
         visits = _visits(family, found)
         point = np.where(
             visits + family.row_sums(family.pseudocounts) < 1e-9, family.base, found.point

@@ -15,6 +15,7 @@ from jaxtyping import Array
 from beliefjax.belief.evidence import confounded
 from beliefjax.belief.filtering import log_likelihood
 from beliefjax.learn import samples
+from beliefjax.learn.decisions import Stakes, earnings
 from beliefjax.learn.letters import Spelled
 from beliefjax.learn.parametric import Parametric
 from beliefjax.learn.tables import Tables, tables_of
@@ -118,6 +119,8 @@ class Objective:
     covariates: Any
     layout: Tables | None
     """The models' tables, unless they must take the general filter."""
+    stakes: Stakes | None = None
+    """With these, what the model's own plan earns counts beside the prior."""
     _regret: float = field(default=0, init=False)
 
     def of_some(self, episodes: np.ndarray, log: Log) -> "Objective":
@@ -153,13 +156,13 @@ class Objective:
         return Spelled(layout, self.log) if layout and _suits_host(layout, self.log) else None
 
     @property
-    def _direct(self) -> bool:
+    def direct(self) -> bool:
         """Whether a point is the entries themselves, so that the host needs nothing compiled."""
         return isinstance(self.family, Tables) and not self.family.logits
 
     def _entries(self, points: np.ndarray) -> np.ndarray:
         convert = partial(_to_entries, self.family, self.layout)
-        return points if self._direct else _in_groups(convert, 8, points)
+        return points if self.direct else _in_groups(convert, 8, points)
 
     def _worth_compiling(self, spelled: Spelled, points: int) -> bool:
         """Whether the general filter would by now have saved what compiling it costs."""
@@ -176,7 +179,7 @@ class Objective:
             ]
             return jax.tree.map(lambda *terms: sum(terms), *parts)
         values, gradients = self._spelled(self._entries(points))
-        if not self._direct:
+        if not self.direct:
             gradients = _in_groups(
                 partial(_from_entries, self.family, self.layout), 8, points, gradients
             )
@@ -184,7 +187,7 @@ class Objective:
 
     def _priors(self, points: np.ndarray) -> tuple[Any, Any]:
         counts = self.family.pseudocounts
-        if self._direct:
+        if self.direct:
             points = np.where(points > 0, points, 1)
             return np.log(points) @ counts, counts / points
         return _in_groups(partial(_penalties, self.family), 8, points)
@@ -195,6 +198,9 @@ class Objective:
             prior = self._priors(points) if shares[1] and self.family.has_prior else (0, 0)
             pairs = zip(self._likelihoods(points), prior, strict=True)
             values, gradients = (shares[0] * own + shares[1] * more for own, more in pairs)
+        if self.stakes is not None and shares[1]:
+            more = _in_groups(partial(earnings, self.family, self.stakes), 1, points)
+            values, gradients = values + shares[1] * more[0], gradients + shares[1] * more[1]
         sound = np.isfinite(values) & np.isfinite(gradients).all(axis=1)
         return np.where(sound, values, -np.inf), np.where(sound[:, None], gradients, 0)
 

@@ -54,7 +54,9 @@ class Optimised:
         rng: np.random.Generator,
     ) -> None:
         """`size` is the number of episodes in a minibatch."""
-        self._tables = objective.family if isinstance(objective.family, Tables) else None
+        self._tables = (
+            objective.family if isinstance(objective.family, Tables) and objective.direct else None
+        )
         if self._tables is not None:
             objective = replace(objective, family=replace(self._tables, logits=True))
         self._objective, self._optimizer, self._tolerance = objective, optimizer, tolerance

@@ -1,29 +1,18 @@
 """What is fitted to, in one form; and the parts of it that a fit works on."""
 
+from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from beliefjax.belief.filtering import filter_histories
 from beliefjax.compute.arrays import is_concrete
 from beliefjax.errors import InputError
 from beliefjax.model.histories import UNSEEN, Histories
-from beliefjax.model.log import Log, batches, relabelled, some
-from beliefjax.model.names import listing
+from beliefjax.model.log import Log, batches, some
 from beliefjax.model.pomdp import POMDP
-
-
-def _of_histories(logs: Any) -> Log:
-    logs = jax.device_get(logs)
-    count, width = logs.actions.shape
-    steps = {"action": logs.actions.ravel(), "next_observation": logs.next_observations.ravel()}
-    if logs.rewards is not None:
-        steps["reward"] = logs.rewards.ravel()
-    first: Any = logs.initial_observations
-    first = None if first is None or (first == UNSEEN).all() else first
-    passive, numbers = first is not None and not logs.actions.any(), np.arange(count)
-    return Log(numbers, np.asarray(logs.lengths, int), numbers * width, steps, first, passive)
+from beliefjax.offline.steps import logged
+from beliefjax.planning.simulation import Simulated
 
 
 def _of_sequences(sequences: Any) -> Log:
@@ -49,13 +38,9 @@ def as_log(data: Any) -> Log:
         raise InputError("fit takes a Log: read a file or a frame with read_log first")
     if isinstance(data, Histories) and not is_concrete(data):
         raise TypeError("fit cannot run under jit or grad")
-    log = (
-        data
-        if isinstance(data, Log)
-        else _of_histories(data)
-        if isinstance(data, Histories)
-        else _of_sequences(data)
-    )
+    log = logged(data) if isinstance(data, Log | Histories | Simulated) else _of_sequences(data)
+    if not isinstance(data, Log) and log._initial is not None and not log._steps["action"].any():
+        log = replace(log, passive=True)
     if not events(log):
         raise InputError("the log holds no steps to fit to")
     return log
@@ -64,40 +49,6 @@ def as_log(data: Any) -> Log:
 def events(log: Log) -> int:
     """The steps and the initial observations."""
     return int(log.lengths.sum() + (0 if log._initial is None else (log._initial != UNSEEN).sum()))
-
-
-def sizes(log: Log) -> dict[str, int]:
-    """How many actions and observations it needs."""
-    seen = max(
-        log._steps["next_observation"].max(initial=0),
-        0 if log._initial is None else log._initial.max(),
-    )
-    return {
-        "actions": max(len(log.actions), int(log._steps["action"].max(initial=0)) + 1),
-        "observations": max(len(log.observations), int(seen) + 1),
-    }
-
-
-def in_terms_of(model: POMDP, log: Log) -> Log:
-    """With the model's indices: by name, or by place where the model has no names."""
-    for kind, count in sizes(log).items():
-        own, names = getattr(log, kind), getattr(model, kind)
-        place = {name: i for i, name in enumerate(names)}
-        if all(name in place for name in own) and count <= len(names):
-            log = relabelled(log, kind, names, np.array([place[n] for n in own] or range(count)))
-        elif getattr(model.names, kind) is not None or count != len(names):
-            raise InputError(
-                f"the log's {kind} ({listing(own) or f'0 to {count - 1}'}) are not all among "
-                f"the model's ({listing(names)})"
-            )
-    if log.passive and len(model.actions) > 1:
-        raise InputError("the log has no actions, and the model has several")
-    if log._initial is not None and log.adapt(model).initial_emission is None:
-        raise InputError(
-            "episodes start with an observation, but the model has no initial_emission; what was "
-            "seen after a row's action belongs in next_observation"
-        )
-    return log
 
 
 def drawn(log: Log, most: int, rng: np.random.Generator) -> tuple[np.ndarray, Log]:

@@ -113,7 +113,7 @@ def _scouting(objective: Objective, settings: Settings, entries: int, count: int
     if objective.events > 2 * most:
         objective = objective.of_some(*samples.drawn(objective.log, most, settings.rng(2)))
     first = _newton(objective, 15, 0.5, _ROUGH)
-    if isinstance(objective.family, Tables):
+    if objective.direct:
         first = Heat(partial(expectation_maximisation, objective), 5, 0.5)
     later = [_newton(objective, steps, share, _ROUGH) for steps, share in _HEATS]
     heats = [first, *later] if count > 1 else [first]
@@ -153,7 +153,7 @@ def _plan(
     if (settings.batch_size or len(objective.log)) < len(objective.log):
         final = _optimised(objective, settings)[0]
     vary = None
-    if isinstance(objective.family, Tables) and count > FINALISTS:
+    if isinstance(objective.family, Tables) and objective.direct and count > FINALISTS:
         vary = partial(_later_field, objective.family, settings, points)
     return _scouting(objective, settings, entries, count), vary, final
 

@@ -71,8 +71,8 @@ def compare_states(
     log = samples.as_log(logs)
     if not 0 < held_out < 1:
         raise InputError(f"held_out is {held_out}; it must be between 0 and 1")
-    for name in ("initial", "reference", "checkpoint"):
-        if options.get(name) is not None:
+    for name in ("initial", "reference", "checkpoint", "decision_weight"):
+        if options.get(name):
             raise InputError(f"{name} is for one number of states, and cannot serve a range")
     parts = _split(log, held_out, options.get("seed", 0))
     if not 0 < samples.events(parts[0]) < samples.events(log):

@@ -9,7 +9,7 @@ import scipy.linalg
 import scipy.special
 
 from beliefjax.errors import InputError
-from beliefjax.learn.fitted import Fitted, named
+from beliefjax.learn.fitted import ASSUMPTIONS, Fitted, named
 from beliefjax.learn.objective import Objective
 from beliefjax.learn.parametric import Parametric
 from beliefjax.learn.tables import Tables, tables_of
@@ -157,6 +157,10 @@ def standard_errors(fitted: Fitted, level: float = 0.95) -> Uncertainty:
     """Errors and intervals, which take the model to be right. With a prior, they include it."""
     if not 0 < level < 1:
         raise InputError(f"level is {level}; it must be between 0 and 1")
+    if fitted.assumption == ASSUMPTIONS["deciding"]:
+        raise InputError(
+            "a decision-aware fit does not maximise the likelihood, so it has no errors"
+        )
     family, z = fitted._objective.family, scipy.special.ndtri((1 + level) / 2)
     with jax.enable_x64(True):
         found = (

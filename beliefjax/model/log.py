@@ -8,8 +8,10 @@ import jax
 import numpy as np
 
 from beliefjax.compute.chunks import bucket
+from beliefjax.errors import InputError
 from beliefjax.model.histories import UNSEEN, Histories
 from beliefjax.model.kernels import FactoredKernel
+from beliefjax.model.names import listing
 from beliefjax.model.pomdp import POMDP
 
 _STEPS_AT_ONCE = 2**22
@@ -25,7 +27,7 @@ class Log:
     """Each one's number of steps."""
     _offsets: np.ndarray
     _steps: dict[str, np.ndarray]
-    """By role: `action`, `next_observation`, and perhaps `reward`."""
+    """By role: `action`, `next_observation`, and perhaps `reward`, `propensity` and the like."""
     _initial: np.ndarray | None
     passive: bool = False
     """Whether it has no actions."""
@@ -77,6 +79,58 @@ def relabelled(log: Log, kind: str, names: Sequence[str], index: np.ndarray) -> 
     return replace(
         log, _initial=log._initial if kind == "actions" else turned(log._initial), **changes
     )
+
+
+def log_of(logs: Any) -> Log:
+    """From `Histories`."""
+    logs = jax.device_get(logs)
+    count, width = logs.actions.shape
+    steps = {"action": logs.actions.ravel(), "next_observation": logs.next_observations.ravel()}
+    if logs.rewards is not None:
+        steps["reward"] = logs.rewards.ravel()
+    first: Any = logs.initial_observations
+    first = None if first is None or (first == UNSEEN).all() else first
+    numbers = np.arange(count)
+    return Log(numbers, np.asarray(logs.lengths, int), numbers * width, steps, first)
+
+
+def sizes(log: Log) -> dict[str, int]:
+    """How many actions and observations it needs."""
+    seen = max(
+        log._steps["next_observation"].max(initial=0),
+        0 if log._initial is None else log._initial.max(),
+    )
+    return {
+        "actions": max(len(log.actions), int(log._steps["action"].max(initial=0)) + 1),
+        "observations": max(len(log.observations), int(seen) + 1),
+    }
+
+
+def names(log: Log) -> dict[str, Sequence[str]]:
+    """Of its actions and observations; their indices, where it has none."""
+    return {kind: getattr(log, kind) or tuple(map(str, range(n))) for kind, n in sizes(log).items()}
+
+
+def in_terms_of(model: POMDP, log: Log) -> Log:
+    """With the model's indices: by name, or by place where the model has no names."""
+    for kind, count in sizes(log).items():
+        own, names = getattr(log, kind), getattr(model, kind)
+        place = {name: i for i, name in enumerate(names)}
+        if all(name in place for name in own) and count <= len(names):
+            log = relabelled(log, kind, names, np.array([place[n] for n in own] or range(count)))
+        elif getattr(model.names, kind) is not None or count != len(names):
+            raise InputError(
+                f"the log's {kind} ({listing(own) or f'0 to {count - 1}'}) are not all among "
+                f"the model's ({listing(names)})"
+            )
+    if log.passive and len(model.actions) > 1:
+        raise InputError("the log has no actions, and the model has several")
+    if log._initial is not None and log.adapt(model).initial_emission is None:
+        raise InputError(
+            "episodes start with an observation, but the model has no initial_emission; what was "
+            "seen after a row's action belongs in next_observation"
+        )
+    return log
 
 
 def some(log: Log, episodes: Any, lengths: np.ndarray | None = None) -> Log:

@@ -1,11 +1,12 @@
 """Ways to choose actions for a batch of episodes at once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from beliefjax.errors import InputError
@@ -23,7 +24,31 @@ class TabularPolicy:
     """See `tabular_policy`."""
 
     probabilities: Float[Array, "*step observation action"]
+    observations: tuple[str, ...] = field(default=(), metadata={"static": True})
+    """Where it has names: those of every row but the last, which is for nothing seen."""
+    actions: tuple[str, ...] = field(default=(), metadata={"static": True})
     uses_belief = False
+
+    def arranged(self, observations: Sequence[str], actions: Sequence[str]) -> np.ndarray:
+        """Its table for these names, with zeros for those that it lacks."""
+        table = np.asarray(self.probabilities, float)
+        table = np.pad(table, [(0, 0)] * (table.ndim - 2) + [(0, 1)] * 2)
+        rows = {name: i for i, name in enumerate([*self.observations, None])}
+        columns = {name: i for i, name in enumerate(self.actions)}
+        seen = [rows.get(name, -1) if self.observations else 0 for name in (*observations, None)]
+        return table[..., seen, :][..., [columns.get(name, -1) for name in actions]]
+
+    def for_model(self, model: POMDP) -> "TabularPolicy":
+        """In the model's order. Its names must be the model's, or their indices."""
+        if not self.actions:
+            return self
+        axes = []
+        for kind in ("observations", "actions"):
+            own, names = set(getattr(self, kind)), getattr(model, kind)
+            axes.append(names if own <= set(names) else list(map(str, range(len(names)))))
+            if not own <= set(axes[-1]):
+                raise InputError(f"the policy's {kind} are not all among the model's")
+        return TabularPolicy(jnp.asarray(self.arranged(*axes), model.dtype))
 
     def check(self, model: POMDP, steps: int) -> None:
         *by_step, rows, width = self.probabilities.shape

@@ -20,7 +20,7 @@ from beliefjax.model.kernels import Drawn
 from beliefjax.model.names import Names
 from beliefjax.model.pomdp import POMDP
 from beliefjax.model.validation import SUM_TOLERANCE, whole_number
-from beliefjax.planning.policies import tabular_policy
+from beliefjax.planning.policies import TabularPolicy, tabular_policy
 from beliefjax.planning.situation import Policy, Situation
 
 _BELIEF_ENTRIES = 2**19
@@ -143,6 +143,7 @@ def simulate_part(
         policy = tabular_policy(np.full(actions, 1 / actions, model.dtype))
     elif not hasattr(policy, "decide"):
         raise TypeError("expected a policy: see tabular_policy, belief_policy and lookahead_policy")
+    policy = policy.for_model(model) if isinstance(policy, TabularPolicy) else policy
     policy.check(model, steps)
     decisions = total * steps if policy.uses_belief else 0
     unnamed = replace(model, names=Names())

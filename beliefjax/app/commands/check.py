@@ -1,11 +1,17 @@
 """`check`: describe a model."""
 
+from dataclasses import asdict
+
+from beliefjax.app.arguments import column_map
 from beliefjax.app.inputs import model_of
 from beliefjax.app.tasks import Check
 from beliefjax.app.terminal import Report, Terminal
+from beliefjax.formats import files
+from beliefjax.formats.logs import read_log
 from beliefjax.model.kernels import JointKernel
 from beliefjax.model.names import listing
 from beliefjax.model.pomdp import POMDP
+from beliefjax.offline.advice import check_log
 
 
 def describe(model: POMDP) -> Report:
@@ -27,6 +33,20 @@ def describe(model: POMDP) -> Report:
     return Report(values, lines)
 
 
+def _of_log(task: Check) -> Report:
+    found = check_log(read_log(task.model, columns=column_map(task.columns), bandit=task.bandit))
+    lines = [
+        ", ".join(
+            f"{getattr(found, key):,} {key}"
+            for key in ("episodes", "steps", "actions", "observations")
+        )
+    ]
+    lines += [f"{question} {answer}" for question, answer in found.questions.items()]
+    return Report(asdict(found), lines + [f"You must assume: {one}" for one in found.assumptions])
+
+
 def run(task: Check, terminal: Terminal) -> Report:
-    """Load the model, which checks it."""
+    """A table is a log, and anything else a model."""
+    if files.extension(task.model) in files.TABLES:
+        return _of_log(task)
     return describe(model_of(task, terminal))

@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from beliefjax.app.arguments import column_map, state_counts
+from beliefjax.app.inputs import other_model
 from beliefjax.app.outputs import save_or_spare
 from beliefjax.app.tasks import Fit
 from beliefjax.app.terminal import Report, Terminal
-from beliefjax.errors import InputError, NoDiscountError
+from beliefjax.errors import InputError
 from beliefjax.formats import files
 from beliefjax.formats.behaviours import Behaviour, behaviour_table, read_behaviour
 from beliefjax.formats.checkpoints import Checkpoint
@@ -25,20 +26,12 @@ from beliefjax.learn.race import FINALISTS
 from beliefjax.learn.selection import compare_states
 from beliefjax.learn.tables import AXES
 from beliefjax.learn.uncertainty import Uncertainty, standard_errors
-from beliefjax.loading import load_model
 from beliefjax.model.kernels import FactoredKernel
 from beliefjax.model.log import Log, relabelled
 from beliefjax.model.names import listing
 from beliefjax.model.pomdp import POMDP
 
 _SHOWN_ROWS, _SHOWN_ENTRIES = 40, 4
-
-
-def _model(name: str | None) -> POMDP | None:
-    try:
-        return None if name is None else load_model(name)
-    except NoDiscountError:
-        return load_model(str(name), discount=DISCOUNT)
 
 
 def _check(task: Fit) -> None:
@@ -136,7 +129,9 @@ def _fitted(
 ) -> tuple[Fitted, list[dict]]:
     """The fit, which among several counts of states is that of the least BIC."""
     options |= {key: getattr(task, key) for key in ("kernel", "prior", "discount", "dtype", "seed")}
-    options |= {key: getattr(task, key) for key in ("restarts", "batch_size", "steps")}
+    options |= {
+        key: getattr(task, key) for key in ("restarts", "batch_size", "steps", "decision_weight")
+    }
     options["fixed"] = (task.fixed or "").lower().replace(",", " ").split()
     options["checkpoint"] = task.checkpoint and Checkpoint(task.checkpoint)
     if len(counts) == 1:
@@ -157,11 +152,14 @@ def _fitted(
 def run(task: Fit, terminal: Terminal) -> Report:
     """Refuse a bad `out` before the work, and not after it."""
     _check(task)
-    initial, reference = _model(task.initial), _model(task.reference)
+    initial, reference = (other_model(name, DISCOUNT) for name in (task.initial, task.reference))
     like, counts = initial or reference, state_counts(task.states)
     with terminal.timing("reading"):
         progress = partial(terminal.progress, "rows")
-        log = read_with_progress(task.log, like, column_map(task.columns), progress, rewards=True)
+        numbers = ["reward", *["propensity"] * bool(task.decision_weight)]
+        log = read_with_progress(
+            task.log, like, column_map(task.columns), progress, numbers=numbers
+        )
     states: Any = like and like.states
     behaviour: Any = "fit" if task.fit_behaviour else None
     if task.behaviour is not None:

@@ -18,7 +18,7 @@ from beliefjax.formats.tables.writing import table_writer
 from beliefjax.model.pomdp import POMDP
 from beliefjax.planning.costs import DEFAULT_LIMIT
 from beliefjax.planning.graphpolicy import GraphPolicy
-from beliefjax.planning.policies import lookahead_policy, state_policy
+from beliefjax.planning.policies import TabularPolicy, lookahead_policy, state_policy
 from beliefjax.planning.simulation import simulate_part
 from beliefjax.planning.situation import Policy
 from beliefjax.planning.vectorpolicy import VectorPolicy
@@ -47,7 +47,7 @@ def _policy(task: Simulate, model: POMDP) -> Policy | None:
         )
     if task.graph and not isinstance(found, GraphPolicy):
         raise InputError("--graph needs a --policy that has one: what solve wrote as .npz or .pg")
-    return jax.device_put(found)
+    return jax.device_put(found.for_model(model) if isinstance(found, TabularPolicy) else found)
 
 
 def run(task: Simulate, terminal: Terminal) -> Report:

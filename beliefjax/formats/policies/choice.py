@@ -11,9 +11,10 @@ from beliefjax.formats import archive, files, markup
 from beliefjax.formats.files import Location
 from beliefjax.formats.policies import graphs, native, vectors
 from beliefjax.formats.policies.native import Stored
-from beliefjax.formats.policies.tables import read_policy_table
+from beliefjax.formats.policies.tables import read_policy_table, write_policy_table
 from beliefjax.model.pomdp import POMDP
 from beliefjax.planning.graphpolicy import GraphPolicy
+from beliefjax.planning.policies import TabularPolicy
 from beliefjax.planning.vectorpolicy import VectorPolicy
 from beliefjax.solving.graphs import traced_graph
 from beliefjax.solving.solution import Solution
@@ -35,10 +36,14 @@ _FOREIGN = (
 )
 
 
-def read_policy(path: Location, model: POMDP) -> Any:
+def read_policy(path: Location, model: POMDP | None) -> Any:
     """A solution, or else a policy."""
     # pomdp-solve numbers the files of its epochs: tiger.alpha12.
     kind = re.sub(r"\d+$", "", files.extension(path))
+    if model is None:
+        if kind in (*_STATIONARY, ".xml", ".npz"):
+            raise InputError(f"{path}: such a policy needs its model (model, or --model)")
+        return read_policy_table(path, None)
     with files.reading(path) as file:
         if kind not in files.TABLES and files.signature(file) == archive.SIGNATURE:
             return native.read(file, path, model)
@@ -55,8 +60,11 @@ def read_policy(path: Location, model: POMDP) -> Any:
     return read_policy_table(path, model)
 
 
-def load_policy(path: Location, model: POMDP) -> Any:
-    """The policy in a file: our own, `.alpha`, `.policy`, `.pg`, or a table."""
+def load_policy(path: Location, model: POMDP | None = None) -> Any:
+    """The policy in a file: our own, `.alpha`, `.policy`, `.pg`, or a table.
+
+    Only a table needs no model.
+    """
     found = read_policy(path, model)
     return found.policy if isinstance(found, Solution) else found
 
@@ -108,9 +116,14 @@ def _lines(kind: str, stored: Stored, model: POMDP) -> Iterator[str]:
     )
 
 
-def save_policy(path: Location, policy: Stored, model: POMDP) -> None:
-    """Write a solution or a policy, as `.alpha`, `.pg`, `.policy`, Graphviz (`.dot`) or our own."""
-    if not isinstance(policy, Stored):
+def save_policy(path: Location, policy: Stored | TabularPolicy, model: POMDP | None = None) -> None:
+    """Write a solution or a policy, as `.alpha`, `.pg`, `.policy`, Graphviz (`.dot`) or our own.
+
+    What `improve` gives is written as a table, and needs no model.
+    """
+    if isinstance(policy, TabularPolicy) and policy.actions:
+        return write_policy_table(path, policy)
+    if not isinstance(policy, Stored) or model is None:
         raise TypeError(
             "save_policy takes the path, a solution or one of its policies, and the model"
         )

@@ -15,6 +15,8 @@ _USUAL = {
     "next_observation": r"(next|new)(obs|observation|state)s?|(obs|observation)(next|after|'|2)",
     "action": r"a|(act|action)s?(id|taken)?",
     "reward": r"r|(rew|reward)s?t?",
+    "propensity": r"pscore|propensit(y|ies)(score)?|(behaviou?r|logging|action)prob(ability)?",
+    "target_probability": r"(target|eval|evaluation)(policy)?prob(ability)?",
 }
 """Other headers that people give a role, in their plain form."""
 

@@ -1,0 +1,33 @@
+"""`improve`: a better policy from a log, and what held-out episodes say of it."""
+
+from beliefjax.app.commands.evaluate import as_values, described, in_words
+from beliefjax.app.inputs import valued_log
+from beliefjax.app.tasks import Improve
+from beliefjax.app.terminal import Report, Terminal
+from beliefjax.formats.files import require_writable
+from beliefjax.formats.policies.tables import write_policy_table
+from beliefjax.formats.tables.writing import require_table_name
+from beliefjax.offline.improvement import improve
+
+
+def run(task: Improve, terminal: Terminal) -> Report:
+    """Refuse a bad `out` before the work, and not after it."""
+    if task.out is not None:
+        require_table_name(task.out)
+        require_writable(task.out)
+    log = valued_log(task, None, terminal)
+    keys = ("method", "discount", "horizon", "held_out", "seed")
+    with terminal.timing("improving"):
+        found = improve(log, **{key: getattr(task, key) for key in keys})
+    report, gain = described(found.evaluation, terminal), found.gain
+    report.values["gain"] = gain and as_values(gain)
+    if gain is not None:
+        verdict = "better" if gain.interval[0] > 0 else "worse" if gain.interval[1] < 0 else None
+        said = f"It is {verdict} than" if verdict else "They cannot tell it from"
+        report.lines.insert(
+            0, f"Gain on the held-out episodes: {in_words(gain)}. {said} the logged policy."
+        )
+    if task.out is not None:
+        write_policy_table(task.out, found.policy)
+        report.lines.append(f"Wrote {task.out}.")
+    return report

@@ -1,0 +1,1 @@
+"""Valuing and improving policies from logs alone."""

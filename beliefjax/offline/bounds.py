@@ -1,0 +1,147 @@
+"""What a known range of rewards allows: bounds without coverage, and a guaranteed interval."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.optimize
+import scipy.special
+
+from beliefjax.errors import InputError
+from beliefjax.offline.bootstrap import Quantities, resampled
+from beliefjax.offline.steps import Steps
+
+_STAKES = np.append(0.5 ** np.arange(1, 11), [0.75, 0.95])
+_ANY = (-np.inf, np.inf)
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """Of one step's reward, and of an episode's discounted sum."""
+
+    reward: tuple[float, float]
+    returns: tuple[float, float]
+
+    @staticmethod
+    def of(steps: Steps, reward: Any, returns: Any) -> "Ranges":
+        """The log must lie within them."""
+        pairs = []
+        for name, given in (("reward", reward), ("return", returns)):
+            if given is not None and not (np.shape(given) == (2,) and given[0] <= given[1]):
+                raise InputError(
+                    f"the {name} range is {given}; it must be the least and then the most"
+                )
+            least, most = _ANY if given is None else map(float, given)
+            values = steps.reward if name == "reward" else steps.summed(steps.reward)
+            slack = 1e-7 * np.abs(values)
+            if (wrong := (values < least - slack) | (values > most + slack)).any():
+                row = np.argmax(wrong)
+                cause = f"the {name} {values[row]:.9g} is outside its range, {least:g} to {most:g}"
+                steps.fail(
+                    row if name == "reward" else min(steps.starts[row], len(steps.time) - 1), cause
+                )
+            pairs.append((least, most))
+        return Ranges(*pairs)
+
+    def remaining(self, steps: Steps, side: int) -> np.ndarray:
+        """The least (side 0) or the most that is still to come before each step, discounted."""
+        length, end, discount = steps.shape[0], self.reward[side], steps.discount
+        # If any episode ends early, so may one that the logs lack, and then it earns nothing.
+        later = (min, max)[side](end, 0) if steps.lengths.min() < steps.horizon else end
+        left = float(steps.horizon) - 1 - np.arange(length)
+        rest = left if discount == 1 else discount * (1 - discount**left) / (1 - discount)
+        with np.errstate(invalid="ignore"):
+            return np.where(
+                steps.discounts > 0,
+                steps.discounts * (end + np.where(rest > 0, later * rest, 0)),
+                0,
+            )
+
+    def whole(self, steps: Steps) -> tuple[float, float]:
+        """The range of a return."""
+        least, most = (self.remaining(steps, side)[0] for side in (0, 1))
+        if not steps.lengths.all():
+            least, most = min(least, 0), max(most, 0)
+        return max(least, self.returns[0]), min(most, self.returns[1])
+
+
+def identified_set(
+    steps: Steps, ranges: Ranges, ratios: np.ndarray, exits: np.ndarray, resamples: int
+) -> np.ndarray:
+    """[2, 1 + resamples]: what the target earns within the logs, plus the worst or the best beyond.
+
+    Weights are normalised at each step to the probability of still being within the logs.
+    """
+    earned = steps.earlier(steps.running(steps.discounts[steps.time] * steps.reward))
+    whole = ranges.whole(steps)
+    ends = [
+        pick(ranges.remaining(steps, side)[steps.time], ranges.returns[side] - earned)
+        if np.isfinite(whole[side])
+        else 0 * earned
+        for side, pick in enumerate((np.maximum, np.minimum))
+    ]
+    before = Quantities(
+        steps.earlier(ratios), [np.ones(len(earned)), exits, *ends, *(exits * end for end in ends)]
+    )
+    (lag, now), _ = resampled(
+        steps, [before, Quantities(ratios, [steps.reward, np.ones(len(earned))])], [], resamples
+    )
+    going, leaving = lag.by_step[:, 1], lag.by_step[:, 2]
+    stuck = (now.by_step[:, 2] == 0) & (going > 0)
+    share = np.where(stuck, 1, (leaving / going.clip(1e-300)).clip(0, 1))
+    # Of the probability that goes on after a step, this share is of episodes that have not ended.
+    onward = np.ones_like(share)
+    scale = np.exp((lag.shift[1:] - now.shift[:-1]).clip(-700, 700))
+    onward[:, 1:] = (going[:, 1:] * scale / now.by_step[:, 2, :-1].clip(1e-300)).clip(0, 1)
+    onward[:, 0] = going[:, 0] / lag.by_step[:, 0, 0]
+    arriving = np.cumprod(
+        onward * np.pad(1 - share[:, :-1], ((0, 0), (1, 0)), constant_values=1), axis=1
+    )
+    within = (
+        arriving
+        * (1 - share)
+        * steps.discounts
+        * now.by_step[:, 1]
+        / now.by_step[:, 2].clip(1e-300)
+    )
+    found = []
+    for side in (0, 1):
+        any_, left = (
+            lag.by_step[:, 3 + side] / going.clip(1e-300),
+            lag.by_step[:, 5 + side] / leaving.clip(1e-300),
+        )
+        beyond = arriving * share * np.where(stuck | (leaving <= 0), any_, left)
+        total = (within + beyond).sum(axis=1).clip(*whole)
+        found.append(total if np.isfinite(whole[side]) else np.full(len(total), whole[side]))
+    return np.array(found)
+
+
+def _least_mean(values: np.ndarray, risk: float) -> float:
+    """A bound on the mean of any distribution on the non-negative numbers, by betting against it."""
+    values, counts = np.unique(values.astype(np.float32), return_counts=True)
+    mean = float(values @ (counts / counts.sum()))
+
+    def surplus(share: float) -> float:
+        odds = values.astype(float) / (share * mean) - 1
+        wealth = [counts @ np.log1p(stake * odds) for stake in _STAKES]
+        return scipy.special.logsumexp(wealth) + np.log(risk / len(_STAKES))
+
+    return (
+        0
+        if mean <= 0 or surplus(1e-9) <= 0
+        else mean * scipy.optimize.brentq(surplus, 1e-9, 1, xtol=1e-7)
+    )
+
+
+def guaranteed(
+    steps: Steps, ranges: Ranges, ratios: np.ndarray, level: float
+) -> tuple[float, float] | None:
+    """An interval that covers at least this often for any number of episodes, whatever the weights."""
+    least, most = ranges.whole(steps)
+    if not np.isfinite([least, most]).all():
+        return None
+    weights = np.exp(np.bincount(steps.episode, ratios, len(steps.lengths)).clip(max=80))
+    returns, risk = steps.summed(steps.reward).clip(least, most), (1 - level) / 2
+    lower = least + _least_mean(weights * (returns - least), risk)
+    upper = most - _least_mean(weights * (most - returns), risk)
+    return min(lower, upper, most), max(lower, upper, least)

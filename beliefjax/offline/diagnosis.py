@@ -1,0 +1,57 @@
+"""What a log can show about itself: whether older history still predicts."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from beliefjax.offline.frequencies import codes, held_out
+from beliefjax.offline.steps import ENDED, Steps
+
+_SURE = 3
+_MOST_STEPS = 2**19
+_REWARD_CLASSES = 8
+
+
+class Memory(NamedTuple):
+    """What the step before adds to a prediction from the present observation."""
+
+    gain: float
+    """In nats a step, on held-out episodes."""
+    matters: bool
+
+
+def _memory(
+    steps: Steps, rows: np.ndarray, outcome: np.ndarray, given: np.ndarray
+) -> Memory | None:
+    if len(rows := rows[:_MOST_STEPS]) < 2:
+        return None
+    # Stretches serve as folds, so that one long episode can be tested too.
+    stretch = codes(steps.episode[rows], steps.time[rows] // 50)
+    fold = np.random.default_rng(0).integers(5, size=stretch.max() + 1)[stretch]
+    plain, fine = held_out(outcome[rows], codes(given[rows]), steps.pair[rows - 1], fold)
+    gains = np.bincount(stretch, np.log(fine / plain))
+    return Memory(
+        float(gains.sum() / len(rows)),
+        bool(gains.sum() > max(_SURE * np.linalg.norm(gains), 1e-4 * len(rows))),
+    )
+
+
+def memories(steps: Steps) -> dict[str, Memory | None]:
+    """For the next observation, the reward and the action; None where the log cannot tell."""
+    later = np.flatnonzero(steps.time > 0)
+    found = {
+        "observation": _memory(
+            steps, later[steps.following[later] != ENDED], steps.following, steps.pair
+        )
+    }
+    if "reward" in steps.columns:
+        rewards, paid = steps.reward, later[~np.isnan(steps.reward[later])]
+        edges = np.unique(rewards[paid[:_MOST_STEPS]])
+        if len(edges) > _REWARD_CLASSES:
+            edges = np.quantile(
+                rewards[paid[:_MOST_STEPS]], np.arange(1, _REWARD_CLASSES) / _REWARD_CLASSES
+            )
+        found["reward"] = _memory(steps, paid, np.searchsorted(edges, rewards), steps.pair)
+    if not steps.log.passive:
+        found["action"] = _memory(steps, later, steps.action, steps.state)
+    return found

@@ -1,0 +1,172 @@
+"""A policy to value, in any of its forms, as its probabilities at the log's decisions."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from beliefjax.belief.paths import filtered_beliefs
+from beliefjax.errors import InputError
+from beliefjax.model import validation
+from beliefjax.model.histories import UNSEEN, Histories
+from beliefjax.model.log import Log, batches, names, relabelled, some
+from beliefjax.model.pomdp import POMDP
+from beliefjax.offline.steps import Steps
+from beliefjax.planning.policies import StatePolicy, TabularPolicy
+from beliefjax.planning.situation import Situation
+
+_BELIEFS_AT_ONCE = 2**24
+
+
+class Target(NamedTuple):
+    """At most one of `table` and `rows` is there."""
+
+    chosen: np.ndarray
+    """Its probability of each logged action."""
+    table: np.ndarray | None = None
+    """[step, state, action], where it goes by those alone."""
+    rows: np.ndarray | None = None
+    """[decision, action], where it goes by the history."""
+
+    def mean(self, steps: Steps, values: np.ndarray) -> np.ndarray:
+        """At each decision, its mean over actions of values [step, state, action]."""
+        if self.table is not None:
+            return np.einsum("tsa,tsa->ts", self.table, values)[steps.time, steps.state]
+        assert self.rows is not None
+        return np.einsum("na,na->n", self.rows, values[steps.time, steps.state])
+
+
+def _axis(own: Sequence[str], size: int, spare: int) -> tuple[str, ...] | None:
+    """What a table's axis stands for: labels that are whole numbers, or else the log's in order."""
+    if all(name.isdecimal() and int(name) < size for name in own):
+        return tuple(map(str, range(size)))
+    return tuple(own) if size in (len(own), len(own) + spare) else None
+
+
+def named(name: str, given: Any, log: Log, *, probabilities: bool = True) -> Any:
+    """A table [A], [O,A] or [T,O,A] with the names that it stands for. Anything else passes."""
+    if isinstance(given, TabularPolicy) and not given.actions:
+        given, probabilities = given.probabilities, False
+    elif given is None or callable(given) or hasattr(given, "decide"):
+        return given
+    table = np.atleast_2d(np.asarray(validation.as_numbers(name, given), float))
+    validation.check_finite(name, table)
+    if probabilities:
+        validation.check_distributions(name, table, may_be_zero=True)
+    (acts, seen), (rows, columns) = names(log).values(), table.shape[-2:]
+    actions, observations = _axis(acts, columns, 0), () if rows == 1 else _axis(seen, rows, 1)
+    if table.ndim > 3 or actions is None or observations is None:
+        raise InputError(
+            f"{name} has shape {table.shape}; it must be [A], [O,A] or [T,O,A], where the log has "
+            f"A = {len(acts)} and O = {len(seen)}"
+        )
+    if len(observations) == rows:
+        # A last row that no observation needs is for nothing seen.
+        last = table[..., -1:, :] * (observations[-1] not in seen)
+        table = np.concatenate([table, last], axis=-2)
+    return TabularPolicy(table, observations, actions)  # type: ignore[arg-type]
+
+
+def with_actions_of(log: Log, *policies: Any) -> Log:
+    """The log, knowing of the actions that only these policies take."""
+    for policy in policies:
+        own = list(names(log)["actions"])
+        if more := [name for name in getattr(policy, "actions", ()) if name not in own]:
+            log = relabelled(log, "actions", own + more, np.arange(len(own)))
+    return log
+
+
+def table_for(name: str, given: TabularPolicy, steps: Steps) -> np.ndarray:
+    """[step, state, action]."""
+    table, length = given.arranged(**names(steps.log)), len(steps.counts)
+    if table.ndim == 3 and len(table) < length:
+        raise InputError(f"{name} covers {len(table)} steps, and {length} are valued")
+    return np.broadcast_to(table[:length] if table.ndim == 3 else table, steps.shape)
+
+
+@jax.jit
+def _decisions(policy: Any, model: POMDP, logs: Histories, beliefs: Any) -> jax.Array:
+    count, length = logs.actions.shape
+    first = (
+        jnp.full(count, UNSEEN) if logs.initial_observations is None else logs.initial_observations
+    )
+    seen = jnp.column_stack([first, logs.next_observations]).T[:-1].astype(jnp.int32)
+
+    def step(memory: Any, now: Any) -> tuple[Any, Any]:
+        time, observation, belief = now
+        decision, memory = policy.decide(
+            Situation(time, observation, belief, memory, memory, count * length)
+        )
+        chances = (
+            jax.nn.one_hot(decision, model.kernel.sizes[0]) if decision.ndim == 1 else decision
+        )
+        return memory, chances if belief is None else chances * belief.any(axis=1, keepdims=True)
+
+    beliefs = None if beliefs is None else beliefs.swapaxes(0, 1)[:-1]
+    inputs = (jnp.arange(length, dtype=jnp.int32), seen, beliefs)
+    return jax.lax.scan(step, jnp.zeros(count, jnp.int32), inputs)[1].swapaxes(0, 1)
+
+
+def _by_history(policy: Any, model: POMDP | None, steps: Steps) -> np.ndarray:
+    if isinstance(policy, StatePolicy):
+        raise InputError("a policy that sees the hidden state cannot be valued from a log")
+    if model is None:
+        raise InputError(
+            "this target goes by the history, so it needs its model (model, or --model)"
+        )
+    policy.check(model, steps.shape[0])
+    log, rows = (
+        some(steps.log, slice(None), steps.lengths),
+        np.zeros((len(steps.time), steps.shape[2])),
+    )
+    parts = min(-(-len(rows) * len(model.start) // _BELIEFS_AT_ONCE), len(log))
+    for episodes in np.array_split(np.arange(len(log)), parts):
+        for places, histories in batches(log, episodes):
+            beliefs = filtered_beliefs(model, histories) if policy.uses_belief else None
+            found = np.asarray(_decisions(policy, model, histories, beliefs))
+            row, time = np.nonzero(np.asarray(histories.active))
+            rows[steps.starts[episodes[places]][row] + time] = found[row, time]
+    return rows
+
+
+def target_of(given: Any, model: POMDP | None, steps: Steps) -> Target:
+    """None stands for the log's own column, and a function is asked for [B,T,A] from `Histories`."""
+    if given is None:
+        if "target_probability" not in steps.columns:
+            raise InputError("give a target (--target), or a target_probability column in the log")
+        return Target(steps.columns["target_probability"])
+    if steps.log.passive:
+        raise InputError(
+            "the log has no action column, so the target must be its target_probability"
+        )
+    if callable(given):
+        found = np.asarray(given(steps.log.histories), float)
+        wanted = (len(steps.log), int(steps.log.lengths.max()), steps.shape[2])
+        if found.shape != wanted:
+            raise InputError(f"the target gave the shape {found.shape}; it must give {wanted}")
+        rows = found[steps.episode, steps.time]
+    elif hasattr(given, "decide") and not isinstance(given, TabularPolicy):
+        rows = _by_history(given, model, steps)
+    else:
+        table = table_for("the target", given, steps)
+        return _spoken(Target(table[steps.time, steps.state, steps.action], table), steps)
+    return _spoken(Target(rows[np.arange(len(rows)), steps.action], None, rows), steps)
+
+
+def _spoken(target: Target, steps: Steps) -> Target:
+    """Refuse a target that says nothing at a decision that it reaches."""
+    silent = ~(
+        np.abs(target.mean(steps, np.broadcast_to(1.0, steps.shape)) - 1)
+        <= validation.SUM_TOLERANCE
+    )
+    if (
+        silent.any()
+        and (silent := silent & (steps.earlier(steps.running(~(target.chosen > 0))) == 0)).any()
+    ):
+        seen = steps.name(steps.state[row := np.argmax(silent)])
+        when = "where nothing was seen" if seen is None else f'for the observation "{seen}"'
+        cause = "; is this history impossible in its model?" * (target.table is None)
+        steps.fail(row, f"the target has no probabilities that sum to 1 {when}{cause}")
+    return target._replace(chosen=np.nan_to_num(target.chosen))
