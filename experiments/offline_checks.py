@@ -1,6 +1,6 @@
 """Studies of `evaluate` and `improve`, where the truth is known.
 
-    uv run python -m experiments.offline_checks [coverage] [FILE_OF_ICU_SEPSIS]
+uv run python -m experiments.offline_checks [coverage] [FILE_OF_ICU_SEPSIS]
 """
 
 import sys
@@ -39,8 +39,13 @@ class MDP(NamedTuple):
 
         def draw(rows: np.ndarray, index: np.ndarray) -> np.ndarray:
             width = rows.shape[-1]
-            edges = (rows.reshape(-1, width).cumsum(axis=1).clip(max=1) + np.arange(rows.size // width)[:, None]).ravel()
-            return np.searchsorted(edges, index + rng.random(len(index)) * (1 - 1e-9), "right") % width
+            edges = (
+                rows.reshape(-1, width).cumsum(axis=1).clip(max=1)
+                + np.arange(rows.size // width)[:, None]
+            ).ravel()
+            return (
+                np.searchsorted(edges, index + rng.random(len(index)) * (1 - 1e-9), "right") % width
+            )
 
         episode = np.arange(episodes)
         state = draw(self.start, 0 * episode)
@@ -54,12 +59,19 @@ class MDP(NamedTuple):
             if not len(episode):
                 break
         roles = ("episode", "step", "observation", "action", "reward", "propensity")
-        return bj.read_log(pa.table(dict(zip(roles, map(np.concatenate, zip(*parts, strict=True)), strict=True))))
+        return bj.read_log(
+            pa.table(dict(zip(roles, map(np.concatenate, zip(*parts, strict=True)), strict=True)))
+        )
 
 
 def small_mdp(seed: int = 0) -> MDP:
     rng = np.random.default_rng(seed)
-    return MDP(rng.dirichlet([2, 2, 2, 0.5], (4, 2)), rng.random((4, 2, 4)), np.array([0.5, 0.3, 0.2, 0]), 3)
+    return MDP(
+        rng.dirichlet([2, 2, 2, 0.5], (4, 2)),
+        rng.random((4, 2, 4)),
+        np.array([0.5, 0.3, 0.2, 0]),
+        3,
+    )
 
 
 def coverage() -> bool:
@@ -75,13 +87,21 @@ def coverage() -> bool:
             found = bj.evaluate(log, target, discount=0.9, reward_range=(0, 1), seed=seed)
             intervals = {name: one.interval for name, one in found.estimates.items()}
             warned += bool(found.warnings)
-            for name, (lower, upper) in (intervals | {"guaranteed": found.guaranteed_interval or found.bounds_interval}).items():
+            for name, (lower, upper) in (
+                intervals | {"guaranteed": found.guaranteed_interval or found.bounds_interval}
+            ).items():
                 covered[name] += lower <= truth <= upper
                 excused[name] += not (lower <= truth <= upper or found.warnings)
         rates = {name: count / REPLICATIONS for name, count in covered.items()}
         least = 1 - max(excused.values()) / REPLICATIONS
-        print(f"{overlap} overlap: " + ", ".join(f"{name} {rate:.1%}" for name, rate in rates.items()))
-        print(f"  {warned / REPLICATIONS:.1%} warn; each covers or warns at least {least:.1%} of the time", flush=True)
+        print(
+            f"{overlap} overlap: " + ", ".join(f"{name} {rate:.1%}" for name, rate in rates.items())
+        )
+        print(
+            f"  {warned / REPLICATIONS:.1%} warn; each covers or warns at least "
+            f"{least:.1%} of the time",
+            flush=True,
+        )
         met &= rates.pop("guaranteed") >= 0.95 and least >= 0.93
         met &= lean > 0 or all(0.93 <= rate <= 0.97 for rate in rates.values())
     return met
@@ -90,7 +110,9 @@ def coverage() -> bool:
 def sepsis(path: str) -> tuple[MDP, np.ndarray]:
     """The simulator, and the clinicians' policy."""
     with np.load(path) as arrays:
-        return MDP(arrays["transitions"], arrays["rewards"], arrays["start"], 713), arrays["clinician_policy"]
+        return MDP(arrays["transitions"], arrays["rewards"], arrays["start"], 713), arrays[
+            "clinician_policy"
+        ]
 
 
 def table_of(improved: bj.Improved, otherwise: np.ndarray) -> np.ndarray:
@@ -107,11 +129,18 @@ def on_sepsis(path: str) -> bool:
     print(f"uniform: {found}; it is truly worth {truth:.4f}, and the clinicians {usual:.4f}")
     met = not found.identified and found.bounds[0] <= truth <= found.bounds[1]
     for episodes, logs, needed in ((5000, 20, 19), (200_000, 5, 5)):
-        results = [bj.improve(world.log(clinicians, episodes, 1000, seed), seed=seed) for seed in range(logs)]
+        results = [
+            bj.improve(world.log(clinicians, episodes, 1000, seed), seed=seed)
+            for seed in range(logs)
+        ]
         gains = np.array([world.value(table_of(one, clinicians)) - usual for one in results])
-        held = sum(one.gain.interval[0] <= gain <= one.gain.interval[1] for one, gain in zip(results, gains, strict=True))
+        held = sum(
+            one.gain.interval[0] <= gain <= one.gain.interval[1]
+            for one, gain in zip(results, gains, strict=True)
+        )
         print(
-            f"{episodes:,} episodes: better on {np.sum(gains > 0)} of {logs}, by {gains.min():+.4f} "
+            f"{episodes:,} episodes: better on {np.sum(gains > 0)} of {logs}, by "
+            f"{gains.min():+.4f} "
             f"to {gains.max():+.4f}; the held-out interval holds the gain in {held}",
             flush=True,
         )
@@ -121,7 +150,10 @@ def on_sepsis(path: str) -> bool:
 
 def main() -> None:
     jax.config.update("jax_enable_x64", True)
-    met = [coverage() if word == "coverage" else on_sepsis(word) for word in sys.argv[1:] or ["coverage"]]
+    met = [
+        coverage() if word == "coverage" else on_sepsis(word)
+        for word in sys.argv[1:] or ["coverage"]
+    ]
     sys.exit(not all(met))
 
 

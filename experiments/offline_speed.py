@@ -45,7 +45,9 @@ def main() -> None:
         sys.exit(__doc__)
     rng, ratios = np.random.default_rng(0), []
     moves, seen = rng.dirichlet(np.ones(20), (4, 20)), np.eye(20)
-    model = bj.POMDP.from_factors(moves, [seen] * 4, rng.random((4, 20)), np.full(20, 0.05), 1, seen)
+    model = bj.POMDP.from_factors(
+        moves, [seen] * 4, rng.random((4, 20)), np.full(20, 0.05), 1, seen
+    )
     behaviour, q_values = rng.dirichlet(np.full(4, 10), 20), 10 * rng.random((20, 4))
     target = 0.8 * behaviour + 0.2 * rng.dirichlet(np.ones(4), 20)
     run = bj.simulate(model, 0, EPISODES, STEPS, bj.tabular_policy(behaviour))
@@ -64,13 +66,18 @@ def main() -> None:
             peer = json.loads(subprocess.check_output(words).splitlines()[-1])
         given = {"discount": DISCOUNT, "resamples": count}
         ours, fitting = race(
-            *(lambda q=q, given=given: bj.evaluate(run, target, q_values=q, **given) for q in (q_values, None)), rounds=3
+            *(
+                lambda q=q, given=given: bj.evaluate(run, target, q_values=q, **given)
+                for q in (q_values, None)
+            ),
+            rounds=3,
         )
         for name, value in peer["values"].items():
             np.testing.assert_allclose(ours.result.estimates[name].value, value, rtol=1e-8)
         ratios.append(peer["seconds"] / ours.seconds)
         print(
-            f"{count} resamples: {ours.seconds:.2f} s against {peer['seconds']:.2f} s, {ratios[-1]:.1f}x; "
+            f"{count} resamples: {ours.seconds:.2f} s against {peer['seconds']:.2f} s, "
+            f"{ratios[-1]:.1f}x; "
             f"{fitting.seconds:.2f} s if we cross-fit the values too",
             flush=True,
         )

@@ -77,6 +77,8 @@ def run(words: Sequence[str]) -> int:
         return 0
     except InputError as error:
         terminal.say(f"error: {error}")
+    except ValidationError as error:
+        terminal.say(f"error: {explain(error)}")
     except cyclopts.CycloptsError as error:
         if isinstance(error.__cause__, ValidationError) and error.argument is not None:
             terminal.say(f"error: {explain(error.__cause__, error.argument.names[-1])}")

@@ -73,7 +73,7 @@ class Simulate(ModelTask):
     episodes: a.Count = 1000
     """How many episodes."""
     steps: a.Count | None = None
-    """How many actions in each: by default 100, or the horizon that the policy was solved for."""
+    """How many actions in each: the policy's horizon, or else 100 or what the discount needs."""
     seed: a.Seed = 0
     policy: a.File | None = None
     """What solve wrote; an .alpha, .pg or .policy file; or a table of observation, action and
@@ -144,7 +144,7 @@ class Fit(Task):
     decision_weight: Annotated[float, Field(ge=0)] = 0
     """Give up likelihood for what the model's own plan would earn; try 1."""
     restarts: a.Count | None = None
-    """How many starts (128; with --initial, 1)."""
+    """How many starts: 128, or 64 where they cost more; with --initial, 1."""
     steps: Annotated[int | None, Field(ge=0)] = None
     """The most steps of the last climb."""
     batch_size: a.Count | None = None

@@ -72,7 +72,9 @@ def confounded(model: POMDP, behaviour: Any) -> POMDP:
 def admit(model: POMDP, logs: Histories, behaviour: Any = None) -> tuple[POMDP, Histories]:
     """Refuse known symbols that the model lacks, and drop what would only cause recompiling."""
     if not isinstance(logs, Histories):
-        hint = "pass its .histories" if isinstance(logs, Log) else "see Histories.from_arrays"
+        hint = "see Histories.from_arrays"
+        if isinstance(logs, Log):
+            hint = "read it with this model, as read_log(path, model), and pass its .histories"
         raise TypeError(f"expected Histories, not {type(logs).__name__}: {hint}")
     if logs.actions.ndim != 2:
         raise InputError("Histories are a batch already; map over several batches, not over one")

@@ -55,6 +55,6 @@ def quasi_newton(
         return _by_roots(objective, objective.family, points, memory, tolerance)
 
     def slopes(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return *objective(points), np.full(points.shape, 1 / objective.events)
+        return *objective(points), np.full(points.shape, objective.units**2 / objective.events)
 
     return ascend(slopes, points, memory, tolerance, 1)

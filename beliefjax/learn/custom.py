@@ -11,6 +11,7 @@ import numpy as np
 from beliefjax.belief.evidence import checked_behaviour
 from beliefjax.errors import InputError, located
 from beliefjax.learn import samples
+from beliefjax.learn.curvature import units_at
 from beliefjax.learn.fitted import Fitted
 from beliefjax.learn.objective import Objective, is_small
 from beliefjax.learn.parametric import Parametric
@@ -121,7 +122,11 @@ def fit_parameters(
                 counts.pop("initial_emission", None)
             family = replace(family, pseudocounts=counts)
         layout = _layout(model, chances) if row is None else None
-        found = search(Objective(family, log, covariates, layout), settings, points)
+        objective = Objective(family, log, covariates, layout)
+        objective.units = units_at(objective, points[0])
+        if not callable(parameters):
+            points = points[0] + (points - points[0]) * objective.units
+        found = search(objective, settings, points)
         if found.value == -np.inf:
             if row is None:
                 samples.refuse_impossible(model, chances, log)

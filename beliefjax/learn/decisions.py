@@ -1,7 +1,9 @@
 """What a model's own plan would earn, smoothly: the idea of POPCORN (Futoma and others, 2020).
 
 The model gets a reward table by regression, plans by point-based backups with soft maxima, and acts
-on the log by a softmax of its values. The log then values that policy, by snpdis.
+on the log by a softmax of its values. The log then values that policy by snpdis, less a standard
+error. Each weight covers only a window of the latest steps: with whole histories so few episodes
+count that the fit would learn their luck.
 """
 
 from typing import Any, NamedTuple
@@ -19,13 +21,14 @@ from beliefjax.model.histories import Histories
 from beliefjax.model.kernels import JointKernel
 from beliefjax.model.log import Log
 from beliefjax.model.pomdp import POMDP
-from beliefjax.offline.estimators import off_policy_estimates
 from beliefjax.offline.frequencies import estimated_propensities
 from beliefjax.offline.steps import Steps
 
 _MOST_STEPS = 2**16
 _BACKUPS, _POINTS = 10, 16
-_SOFTNESS = 0.2
+_FEWEST_MATCHES = 150
+"""The window is the longest for which a fixed plan would match this many stretches of the log."""
+_SOFTNESS = 0.15
 """The temperature, in standard deviations of a reward."""
 
 
@@ -38,6 +41,7 @@ class Stakes(NamedTuple):
     points: Any
     """The beliefs to plan at."""
     discount: Any
+    window: Any
     scale: Any
     """From such a value to nats."""
 
@@ -48,12 +52,13 @@ def stakes_of(
     """So that one standard deviation of a return is worth `weight` nats at each step."""
     steps = Steps.of(samples.drawn(log, _MOST_STEPS, rng)[1], discount).checked()
     logged = steps.columns.get("propensity")
-    rewards, chances = np.zeros((2, len(steps.lengths), steps.shape[0]))
+    rewards, chances = (np.full((len(steps.lengths), steps.shape[0]), x) for x in (0.0, 1.0))
     rewards[steps.episode, steps.time] = steps.reward / (spread := steps.reward.std() or 1)
     chances[steps.episode, steps.time] = estimated_propensities(steps) if logged is None else logged
     points = np.vstack([np.eye(states), rng.dirichlet(np.ones(states), _POINTS)])
+    window = max(int(np.log(len(steps.time) / _FEWEST_MATCHES) / np.log(max(steps.shape[2], 2))), 2)
     scale = weight * samples.events(log) * spread / (steps.summed(steps.reward).std() or spread)
-    return Stakes(steps.log.histories, rewards, chances, points, discount, scale)
+    return Stakes(steps.log.histories, rewards, chances, points, discount, window, scale)
 
 
 def _beliefs(model: POMDP, logs: Histories) -> Array:
@@ -96,9 +101,13 @@ def _earned(family: Tables, stakes: Stakes, point: Array) -> Array:
     reward = _rewards(beliefs, taken * logs.active[..., None], stakes.rewards)
     q_values = einsum("bts,pas->pbta", beliefs, _vectors(model, reward, stakes)).max(axis=0)
     chosen = (jax.nn.softmax(q_values / _SOFTNESS) * taken).sum(axis=2)
-    given = {"lengths": logs.lengths, "discount": stakes.discount}
-    value = off_policy_estimates(stakes.rewards, stakes.propensities, chosen, **given)["snpdis"]
-    return stakes.scale * value
+    ratios = jnp.where(logs.active, jnp.log(chosen + 1e-30) - jnp.log(stakes.propensities), 0)
+    running, times = jnp.pad(ratios.cumsum(axis=1), ((0, 0), (1, 0))), jnp.arange(ratios.shape[1])
+    shares = jax.nn.softmax(
+        running[:, 1:] - running[:, jnp.maximum(times + 1 - stakes.window, 0)], 0
+    )
+    cautious = (shares * stakes.rewards).sum(axis=0) - jnp.linalg.norm(shares, axis=0)
+    return stakes.scale * (cautious * stakes.discount**times).sum()
 
 
 @jax.jit

@@ -1,27 +1,24 @@
 """`fit`: the tables of a model, from a log."""
 
-import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
-from beliefjax.belief.evidence import checked_behaviour
-from beliefjax.compute.ragged import ranges
 from beliefjax.errors import InputError
 from beliefjax.learn import samples, starts
 from beliefjax.learn.alignment import assembled, best_order, permuted
 from beliefjax.learn.clusters import ownerships
 from beliefjax.learn.decisions import Stakes, stakes_of
+from beliefjax.learn.families import family_for
 from beliefjax.learn.fitted import Fitted, named
 from beliefjax.learn.objective import Objective
 from beliefjax.learn.rewards import regressed_rewards
 from beliefjax.learn.search import TOLERANCE, Found, Settings, Store, search
-from beliefjax.learn.tables import AXES, Tables, require_room, tables_of
+from beliefjax.learn.tables import AXES, Tables
 from beliefjax.model import validation
-from beliefjax.model.kernels import JointKernel
 from beliefjax.model.log import Log, in_terms_of
 from beliefjax.model.log import sizes as log_sizes
 from beliefjax.model.pomdp import POMDP
@@ -29,101 +26,29 @@ from beliefjax.model.pomdp import POMDP
 DISCOUNT = 0.95
 _RESTARTS, _CLUSTERED = 128, 6
 _DECIDING_RESTARTS, _DECIDING_STEPS = 24, 300
-_MOST_REWARD_VALUES = 256
 _FEWEST_VISITS = 0.5
 
 
-def _reward_values(log: Log) -> np.ndarray:
-    rewards = log._steps.get("reward", np.zeros(0))
-    if "reward" in log._steps:
-        rewards = rewards[ranges(log._offsets, log.lengths)[1]]
-    values = np.unique(rewards[~np.isnan(rewards)]).astype(float)
-    if len(values) > _MOST_REWARD_VALUES:
-        raise InputError(
-            f"the log has {len(values):,} distinct rewards, and a joint kernel holds at most "
-            f"{_MOST_REWARD_VALUES}; round them, or fit a factored kernel"
-        )
-    return values if len(values) else np.zeros(1)
-
-
-def _even_tables(log: Log, states: int, kernel: str) -> tuple[dict[str, Any], Any]:
-    """Tables with no zeros, and the reward values of a joint kernel."""
-    actions, seen = log_sizes(log).values()
-    values = _reward_values(log) if kernel == "joint" else None
-    sizes = {
-        "a": actions,
-        "s": states,
-        "t": states,
-        "o": seen,
-        "r": 1 if values is None else len(values),
-    }
-    names = ["start", *(["kernel"] if kernel == "joint" else ["transition", "emission"])]
-    names += ["initial_emission"] * (
-        log._initial is not None and not (log.passive and values is None)
-    )
-    shapes = {name: [sizes[axis] for axis in "".join(AXES[name])] for name in names}
-    require_room(sum(map(math.prod, shapes.values())))
-    return {name: np.ones(shape) for name, shape in shapes.items()}, values
-
-
-def _given_tables(log: Log, initial: POMDP) -> tuple[dict[str, Any], Any]:
-    actions, states, seen = initial.kernel.sizes
-    require_room(actions * states * (states + seen))
-    tables = tables_of(initial)
-    if isinstance(initial.kernel, JointKernel):
-        return tables, np.asarray(initial.kernel.reward_values, float)
-    if log.passive and np.array_equal(tables.get("initial_emission", []), tables["emission"][0]):
-        del tables["initial_emission"]
-    return tables, None
-
-
-def _family(
-    log: Log,
-    states: Any,
-    kernel: str | None,
-    initial: POMDP | None,
-    fixed: Collection[str],
-    prior: Any,
-    behaviour: Any,
-) -> Tables:
-    if kernel not in (None, "factored", "joint"):
-        raise InputError(f'kernel is {kernel!r}; it must be "factored" or "joint"')
-    if initial is None:
-        if fixed or states is None:
-            raise InputError(
-                "fixed needs an initial model" if fixed else "say how many states there are"
-            )
-        states = validation.whole_number("states", states, 1)
-        tables, values = _even_tables(log, states, kernel or "factored")
-    else:
-        tables, values = _given_tables(log, initial)
-        own = (len(initial.start), "factored" if values is None else "joint")
-        if (states or own[0], kernel or own[1]) != own:
-            raise InputError(f"the initial model has {own[0]} states and a {own[1]} kernel")
-    shape = (len(tables["start"]), log_sizes(log)["actions"])
-    if isinstance(behaviour, str):
-        if behaviour != "fit":
-            raise InputError(f'behaviour is {behaviour!r}; it must be a table [S,A], or "fit"')
-        tables["behaviour"] = np.ones(shape)
-    elif behaviour is not None:
-        tables["behaviour"], fixed = (
-            checked_behaviour(behaviour, *shape[::-1]),
-            [*fixed, "behaviour"],
-        )
-    tied = log.passive and "emission" in tables and "initial_emission" not in tables
-    return Tables.of(tables, fixed, prior, values, tied=tied)
+def _off_the_saddle(family: Tables, settings: Settings) -> np.ndarray:
+    """The base; nudged if two states emit alike, since no gradient would tell them apart."""
+    tables = family.split(family.base)
+    emits = tables["emission"] if "emission" in tables else tables["kernel"].sum(axis=2)
+    if np.unique(emits, axis=1).shape == emits.shape or settings.steps == 0:
+        return family.base
+    return family.normalised(family.base * settings.rng(5).uniform(0.8, 1.2, len(family.base)))
 
 
 def best_tables(family: Tables, log: Log, settings: Settings, *, from_base: bool) -> Found:
     """The race, from fresh starts, of which the first may be the family's base."""
-    count = settings.count(1 if from_base else _RESTARTS, len(family.base))
+    objective = Objective(family, log, None, family)
+    usual = 1 if from_base else _RESTARTS // 2 if objective.is_costly else _RESTARTS
+    count = settings.count(usual, len(family.base))
     owned: Any = ()
     if count > 1:
         seen = log_sizes(log)["observations"]
         owned = ownerships(log, seen, family.sizes[1], min(count // 2, _CLUSTERED))
     points = starts.fresh_points(family, count, settings.rng(0), owned)
-    points = np.vstack([family.base, points[:-1]]) if from_base else points
-    objective = Objective(family, log, None, family)
+    points = np.vstack([_off_the_saddle(family, settings), points[:-1]]) if from_base else points
     if (family.base == 0).any() and objective(points[:1])[0][0] == -np.inf:
         samples.refuse_impossible(*family.model(jax.numpy.asarray(points[0])), log)
     found = search(objective, settings, points)
@@ -166,7 +91,7 @@ def _model(family: Tables, point: np.ndarray, reward: Any, discount: Any, dtype:
 
 def fit(
     logs: Any,
-    states: int | None = None,
+    states: int | Sequence[str] | None = None,
     *,
     kernel: str | None = None,
     initial: POMDP | None = None,
@@ -186,9 +111,10 @@ def fit(
     checkpoint: Store | None = None,
     report: Callable[[int, float], None] | None = None,
 ) -> Fitted:
-    """The most likely model with this many states, for a `Log`, `Histories` or passive sequences.
+    """The most likely model for a `Log`, `Histories` or passive sequences.
 
-    `kernel` is "factored" (the default) or "joint". With `initial` it climbs from that model, whose
+    `states` is a count, or names. `kernel` is "factored" (the default) or "joint".
+    With `initial` it climbs from that model, whose
     zeros stay zero and whose tables named in `fixed` stay as they are. `prior` is a Dirichlet
     concentration, for all tables or by name. `behaviour` is the policy [S,A] of one who saw the
     state, or "fit". The states are ordered and named like those of `reference`. A
@@ -196,12 +122,15 @@ def fit(
     """
     settings = Settings(restarts, optimizer, batch_size, steps, tolerance, seed, checkpoint, report)
     log, like, dtype = samples.as_log(logs), initial or reference, validation.chosen_dtype(dtype)
+    labels = None if like is None else like.states
+    if isinstance(states, list | tuple):
+        labels, states = tuple(states), len(states)
     fixed = {fixed} if isinstance(fixed, str) else set(fixed)
     if discount is None:
         discount = DISCOUNT if initial is None else float(initial.discount)
     validation.check_discount(discount)
     log = log if like is None else in_terms_of(like, log)
-    family = _family(
+    family = family_for(
         log, states, kernel, initial, fixed - {"reward"} if initial else fixed, prior, behaviour
     )
     shape = family.sizes[:2]
@@ -233,7 +162,8 @@ def fit(
         )
         if family.reward_values is None and "reward" in log._steps and "reward" not in fixed:
             model = _model(family, point, reward, discount, float)
-            reward, unknown = regressed_rewards(model, family.split(point).get("behaviour"), log)
+            regressed, unknown = regressed_rewards(model, family.split(point).get("behaviour"), log)
+            reward = regressed if initial is None else np.where(unknown, reward, regressed)
         # A prior or a behaviour policy that tells the states apart has fixed their order already.
         if reference is not None:
             order = best_order(_model(family, point, reward, discount, float), reference)
@@ -249,7 +179,7 @@ def fit(
                     unknown[:, order],
                 )
         model = _model(family, point, reward, discount, dtype).with_names(
-            states=None if like is None else like.states,
+            states=labels,
             actions=log.actions or None,
             observations=log.observations or None,
         )

@@ -28,7 +28,7 @@ _MOST_STATES = 16
 _MOST_ON_HOST, _MOST_BESIDE_ACCELERATOR = 2**27, 2**22
 """Steps times states squared."""
 _MOST_LETTER_ENTRIES = 2**20
-_COMPILING = 6.0
+_COMPILING, _COSTLY = 6.0, 0.003
 
 
 class Batch(NamedTuple):
@@ -121,6 +121,8 @@ class Objective:
     """The models' tables, unless they must take the general filter."""
     stakes: Stakes | None = None
     """With these, what the model's own plan earns counts beside the prior."""
+    units: Any = 1
+    """For each of a user's parameters, a change that moves the model by about 1."""
     _regret: float = field(default=0, init=False)
 
     def of_some(self, episodes: np.ndarray, log: Log) -> "Objective":
@@ -163,6 +165,11 @@ class Objective:
     def _entries(self, points: np.ndarray) -> np.ndarray:
         convert = partial(_to_entries, self.family, self.layout)
         return points if self.direct else _in_groups(convert, 8, points)
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether a point takes over a few nominal milliseconds."""
+        return self._spelled is None or self._spelled.cost > _COSTLY
 
     def _worth_compiling(self, spelled: Spelled, points: int) -> bool:
         """Whether the general filter would by now have saved what compiling it costs."""

@@ -17,7 +17,6 @@ FINAL = -1
 FINALISTS = 8
 _IDLE_ROUNDS = 3
 _MOST_ROUNDS = 20
-_GAIN = 0.05
 
 
 class Field(NamedTuple):
@@ -94,11 +93,11 @@ def _survivors(now: Standing, heat: Heat) -> Standing:
     return replace(now, heat=now.heat + 1, step=0)
 
 
-def _next_round(now: Standing, vary: Vary) -> Standing:
+def _next_round(now: Standing, vary: Vary, gain: float) -> Standing:
     both = Field(*map(np.concatenate, zip(now.leaders, now.field, strict=True)))
     both = both.take(both.ranking)
     leaders = both.take(np.sort(np.unique(both.origins, return_index=True)[1])[:FINALISTS])
-    gained = leaders.values[0] > now.leaders.values.max(initial=-np.inf) + _GAIN
+    gained = leaders.values[0] > now.leaders.values.max(initial=-np.inf) + gain
     idle, number = 0 if gained or now.round < 2 else now.idle + 1, now.round + 1
     over = idle == _IDLE_ROUNDS or number == _MOST_ROUNDS
     field = leaders if over else vary(leaders, number)
@@ -106,12 +105,17 @@ def _next_round(now: Standing, vary: Vary) -> Standing:
     return Standing(field, leaders, unsettled, (), FINAL if over else number, 0, 0, idle, now.steps)
 
 
-def race(now: Standing, heats: list[Heat], vary: Vary | None, final: Heat) -> Iterator[Standing]:
-    """The standing after each step, from which it can be run again."""
+def race(
+    now: Standing, heats: list[Heat], vary: Vary | None, final: Heat, gain: float
+) -> Iterator[Standing]:
+    """The standing after each step, from which it can be run again.
+
+    A round counts as finding better if it gains this much.
+    """
     while now.round != FINAL:
         for heat in heats[now.heat :]:
             for now in _run(heat, now):  # noqa: B020
                 yield now
             now = _survivors(now, heat)
-        now = replace(now, round=FINAL, heat=0) if vary is None else _next_round(now, vary)
+        now = replace(now, round=FINAL, heat=0) if vary is None else _next_round(now, vary, gain)
     yield from _run(final, now)

@@ -20,7 +20,7 @@ def _of_sequences(sequences: Any) -> Log:
         rows = [
             np.asarray(row) for row in ([sequences] if np.ndim(sequences[0]) == 0 else sequences)
         ]
-        joined = np.concatenate([np.zeros(0, int), *rows])[None]
+        joined = np.concatenate([np.zeros(0), *rows], dtype=float)[None]
     except (TypeError, ValueError, LookupError):
         raise InputError(
             "fit takes a Log (see read_log), Histories, or sequences of observations' indices"

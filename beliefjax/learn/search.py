@@ -13,7 +13,9 @@ import numpy as np
 from beliefjax.errors import InputError
 from beliefjax.learn import samples, starts
 from beliefjax.learn.climbs import expectation_maximisation, quasi_newton
+from beliefjax.learn.curvature import MOST_PROBED, polished
 from beliefjax.learn.objective import Objective
+from beliefjax.learn.parametric import Parametric
 from beliefjax.learn.race import FINALISTS, Field, Heat, Standing, Vary, race
 from beliefjax.learn.tables import Tables
 from beliefjax.model.validation import whole_number
@@ -23,7 +25,6 @@ SAME = 0.01
 """Log-likelihoods this close count as one optimum."""
 _STEPS, _OPTAX_STEPS = 5000, 2000
 _LEAST_SAMPLE, _SAMPLE_A_PARAMETER = 2**17, 200
-_ROUGH = 0.02
 _HEATS = ((8, 0.4), (12, 0.3), (150, 0.0))
 """After the first: the most steps, and the share that goes on."""
 _PARENTS = 4
@@ -107,15 +108,20 @@ def _newton(objective: Objective, steps: int, share: float, tolerance: float) ->
     return Heat(partial(quasi_newton, objective, tolerance), steps, share)
 
 
+def _rough(objective: Objective) -> float:
+    """Gains under this do not matter before the final."""
+    return 0.02 + 3e-6 * min(objective.events, _LEAST_SAMPLE)
+
+
 def _scouting(objective: Objective, settings: Settings, entries: int, count: int) -> list[Heat]:
     """The heats before the final, on a sample where the log is large."""
     most = max(_LEAST_SAMPLE, _SAMPLE_A_PARAMETER * entries)
     if objective.events > 2 * most:
         objective = objective.of_some(*samples.drawn(objective.log, most, settings.rng(2)))
-    first = _newton(objective, 15, 0.5, _ROUGH)
+    first = _newton(objective, 15, 0.5, rough := _rough(objective))
     if objective.direct:
         first = Heat(partial(expectation_maximisation, objective), 5, 0.5)
-    later = [_newton(objective, steps, share, _ROUGH) for steps, share in _HEATS]
+    later = [_newton(objective, steps, share, rough) for steps, share in _HEATS]
     heats = [first, *later] if count > 1 else [first]
     return [
         heat._replace(steps=min(heat.steps, _STEPS if settings.steps is None else settings.steps))
@@ -168,9 +174,11 @@ def _identity(objective: Objective, settings: Settings, points: np.ndarray) -> d
         return total.hexdigest()
 
     log, family = objective.log, jax.tree.map(lambda x: np.round(1.0 * x, 9), objective.family)
+    # A user's function cannot be compared, but what it gives at their start can.
+    probe = f" {objective(points[:1])[0][0]:.8g}" if isinstance(family, Parametric) else ""
     return {
         "log": digest((log.lengths, log._offsets, log._steps, log._initial, objective.covariates)),
-        "model": f"{points.shape[1]} {digest(family)}",
+        "model": f"{points.shape[1]} {digest(family)}{probe}",
         "restarts": len(points),
         "seed": int(settings.seed),
         "batch size": settings.batch_size and int(settings.batch_size),
@@ -185,7 +193,7 @@ def _raced(objective: Objective, settings: Settings, points: np.ndarray, resume:
     if store is not None and resume:
         now = store.load(identity) or now
     try:
-        for now in race(now, heats, vary, final):  # noqa: B020
+        for now in race(now, heats, vary, final, 3 * _rough(objective)):  # noqa: B020
             if store is not None:
                 store.save(identity, now, last=False)
             if settings.report is not None:
@@ -213,5 +221,12 @@ def search(
         # Small steps are no sign of an optimum: see whether another method gets further.
         *_, probed = islice(quasi_newton(objective, settings.tolerance, point[None]), _PROBE)
         converged = bool(probed.values[0] < values[best] + SAME)
-    reached = int((values >= values[best] - SAME).sum())
-    return Found(objective, point, values[best], converged, now.steps, len(points), reached)
+    value = values[best]
+    if isinstance(objective.family, Parametric) and converged and len(point) <= MOST_PROBED:
+        better, greater, converged = polished(objective, point, SAME / 10)
+        if settings.optimizer or settings.batch_size:
+            converged = bool(greater < value + SAME)
+        else:
+            point, value = better, greater
+    reached = max(int((values >= value - SAME).sum()), 1)
+    return Found(objective, point, value, converged, now.steps, len(points), reached)

@@ -69,6 +69,8 @@ def compare_states(
     The share `held_out` is of the episodes; or where there are under 20, of the end of each.
     """
     log = samples.as_log(logs)
+    if not isinstance(counts, Iterable):
+        raise InputError("give several counts of states, such as range(2, 6)")
     if not 0 < held_out < 1:
         raise InputError(f"held_out is {held_out}; it must be between 0 and 1")
     for name in ("initial", "reference", "checkpoint", "decision_weight"):

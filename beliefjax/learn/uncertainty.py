@@ -9,8 +9,8 @@ import scipy.linalg
 import scipy.special
 
 from beliefjax.errors import InputError
+from beliefjax.learn.curvature import bending, natural_steps
 from beliefjax.learn.fitted import ASSUMPTIONS, Fitted, named
-from beliefjax.learn.objective import Objective
 from beliefjax.learn.parametric import Parametric
 from beliefjax.learn.tables import Tables, tables_of
 from beliefjax.model.names import listing
@@ -22,8 +22,6 @@ _BOUNDARY = 0.01
 _FLAT = 1e-6
 """A direction counts as flat if it has under this share of its natural curvature."""
 _LEANING = 1e-4
-_STEP = 1e-4
-"""In units of about a standard error."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,15 +64,6 @@ def _require(parameters: int) -> None:
         )
 
 
-def _bending(objective: Objective, point: np.ndarray, moves: np.ndarray) -> np.ndarray:
-    """-moves H moves', by central differences of the exact gradient; one-sided at a wall."""
-    values, gradients = objective(np.vstack([point, point + _STEP * moves, point - _STEP * moves]))
-    sound = np.isfinite(values)[:, None]
-    ahead, behind = np.split(np.where(sound, gradients, gradients[0])[1:], 2)
-    found = (behind - ahead) / (_STEP * np.maximum(sum(np.split(1 * sound[1:], 2)), 1)) @ moves.T
-    return (found + found.T) / 2
-
-
 def _tangents(
     family: Tables, point: np.ndarray, inside: np.ndarray, visits: np.ndarray
 ) -> np.ndarray:
@@ -96,7 +85,7 @@ def _of_tables(fitted: Fitted, family: Tables, z: float) -> tuple[Any, ...]:
     tangents, errors = _tangents(family, point, family.free & ~zero, visits), np.zeros(len(point))
     curvatures = np.zeros(0)
     if len(tangents):
-        curvatures, axes = np.linalg.eigh(_bending(objective, point, tangents))
+        curvatures, axes = np.linalg.eigh(bending(objective, point, tangents))
         errors = _Information(curvatures, axes).errors(tangents.T)
     errors[zero | ((family.row_sums(1.0 * zero) > 0) & (errors == 0) & family.free)] = np.nan
     with np.errstate(all="ignore"):
@@ -110,11 +99,8 @@ def _of_tables(fitted: Fitted, family: Tables, z: float) -> tuple[Any, ...]:
 def _of_parameters(fitted: Fitted, family: Parametric, z: float) -> tuple[Any, ...]:
     objective, point = fitted._objective, fitted._point
     _require(len(point))
-    sizes = 0.01 * np.where(np.abs(point) > 1e-6, np.abs(point), 1)
-    rough = np.abs(_bending(objective, point, np.diag(sizes)).diagonal()) / sizes**2
-    # Rounding must not pass for curvature, as it would for a parameter that does nothing.
-    scales = np.minimum(1 / np.sqrt(rough + 1e-300), 10 * (1 + np.abs(point)))
-    information = _Information(*np.linalg.eigh(_bending(objective, point, np.diag(scales))))
+    scales = natural_steps(objective, point)
+    information = _Information(*np.linalg.eigh(bending(objective, point, np.diag(scales))))
     errors, tables, zero = information.errors(np.diag(scales)), {}, {}
     if objective.covariates is None:
         entries = jax.eval_shape(lambda x: tables_of(*family.model(x)), point)

@@ -19,10 +19,14 @@ def fingerprint(model: POMDP) -> np.ndarray:
     """A few numbers that change with the model, and hardly with the way that it is stored."""
     if not is_concrete(model):
         return UNKNOWN
-    actions, states, _ = model.kernel.sizes
+    (actions, states, _), reward = model.kernel.sizes, np.asarray(model.reward, float)
+    sizes = np.abs(reward)
+    typical = sizes[sizes > 1e-9].min(initial=1)
     marks = [
         float(model.discount),
-        _probe(actions, 0) @ np.asarray(model.reward, float) @ _probe(states, 1),
+        _probe(actions, 0) @ reward @ _probe(states, 1),
+        # One huge penalty would hide every other reward in that sum.
+        _probe(actions, 8) @ np.arcsinh(reward / typical) @ _probe(states, 9),
         _probe(states, 2) @ np.asarray(model.start, float),
     ]
     for moves, outcomes in model.kernel.on_host():

@@ -118,7 +118,7 @@ def in_terms_of(model: POMDP, log: Log) -> Log:
         place = {name: i for i, name in enumerate(names)}
         if all(name in place for name in own) and count <= len(names):
             log = relabelled(log, kind, names, np.array([place[n] for n in own] or range(count)))
-        elif getattr(model.names, kind) is not None or count != len(names):
+        elif getattr(model.names, kind) or count != len(names) or all(map(str.isdecimal, own)):
             raise InputError(
                 f"the log's {kind} ({listing(own) or f'0 to {count - 1}'}) are not all among "
                 f"the model's ({listing(names)})"

@@ -56,11 +56,11 @@ def _knowledge(steps: Steps, predicts: dict[str, bool | None]) -> str:
 
 def _method(log: Log, hidden: bool, thin: bool) -> str:
     if log.passive or "reward" not in log._steps:
-        return "With no actions or no rewards there is nothing to optimise; fit describes the sequences."
+        return "It needs actions and rewards. Without them, fit describes the sequences."
     if hidden:
-        return "fit a model with hidden state, solve it, and evaluate that policy by weights (not dm or mis)."
+        return "Use fit for a model with hidden state, solve it, and evaluate that policy."
     return (
-        "improve, and evaluate"
+        "Use improve and evaluate"
         + "; only policies that keep to the logged actions can be valued." * thin
         + "." * (not thin)
     )
@@ -72,7 +72,7 @@ def check_log(logs: Any) -> Diagnosis:
     predicts = {kind: found and found.matters for kind, found in memories(steps).items()}
     seen = ruled_out = None
     if not log.passive and np.prod(steps.shape, dtype=object) <= MOST_CELLS:
-        shown = steps.counts.any(axis=0)
+        shown: Any = steps.counts.any(axis=0)
         states = shown.any(axis=1)
         seen = float(shown[states].mean())
         with np.errstate(invalid="ignore"):
@@ -88,7 +88,7 @@ def check_log(logs: Any) -> Diagnosis:
     )
     questions = {
         "Is the state seen?": _state(steps, predicts),
-        "Can new data be collected?": f"Only you know. If not, answers end where the log does.{covered}",
+        "Can new data be collected?": f"If not, answers end with the log.{covered}",
         "What did the logged decision maker know?": _knowledge(steps, predicts),
         "How should the optimum be sought?": _method(log, hidden, seen is not None and seen < 1),
     }

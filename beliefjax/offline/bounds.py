@@ -117,7 +117,7 @@ def identified_set(
 
 
 def _least_mean(values: np.ndarray, risk: float) -> float:
-    """A bound on the mean of any distribution on the non-negative numbers, by betting against it."""
+    """A lower bound on the mean of non-negative draws, by betting against it."""
     values, counts = np.unique(values.astype(np.float32), return_counts=True)
     mean = float(values @ (counts / counts.sum()))
 
@@ -136,7 +136,7 @@ def _least_mean(values: np.ndarray, risk: float) -> float:
 def guaranteed(
     steps: Steps, ranges: Ranges, ratios: np.ndarray, level: float
 ) -> tuple[float, float] | None:
-    """An interval that covers at least this often for any number of episodes, whatever the weights."""
+    """An interval that covers this often for any number of episodes, whatever the weights."""
     least, most = ranges.whole(steps)
     if not np.isfinite([least, most]).all():
         return None

@@ -41,7 +41,8 @@ def about_lacks(found: Survey, identified: bool, known: bool) -> list[str]:
     if not known and not found.impossible:
         said = (
             f"The mean weight is {coverage.mean_weight:.3g}, where coverage would make it 1: with "
-            f"probability about {coverage.lacking_mass:.3g} the target takes actions that the logs lack"
+            f"probability about {coverage.lacking_mass:.3g} the target takes actions "
+            "that the logs lack"
         )
     return [
         f"{said}{f', such as {shown}' if shown else ''}."
@@ -57,7 +58,8 @@ def about_weights(steps: Steps, found: Survey, ratios: np.ndarray) -> list[str]:
     )
     if size == 0:
         return [
-            "No episode follows the target to its end, so the weighted estimates leave out the later steps."
+            "No episode follows the target to its end, so the weighted estimates leave "
+            "out the later steps."
         ]
     returns, weights = steps.summed(steps.reward), np.exp(final - final.max())
     telling = weights * np.abs(returns - np.median(returns))
@@ -75,8 +77,10 @@ def about_weights(steps: Steps, found: Survey, ratios: np.ndarray) -> list[str]:
         > _MOST_BORROWED + found.coverage.lacking_mass
     ):
         said.append(
-            f"At {borrowed:.2g} decisions an episode, the logs lack the target's state and action at "
-            "that step. Fitted values there come from other steps, with an error that dm's interval leaves out."
+            f"At {borrowed:.2g} decisions an episode, the logs lack the target's state "
+            "and action at "
+            "that step. Fitted values there come from other steps, with an error that dm's "
+            "interval leaves out."
         )
     return said
 
@@ -87,7 +91,8 @@ def about_memory(found: dict[str, Memory | None], estimated: bool, markov: bool)
     said = []
     if markov and matters - {"action"}:
         said.append(
-            "Older history still predicts, so the observation is not the whole state: do not trust dm and mis."
+            "Older history still predicts, so the observation is not the whole state: do not "
+            "trust dm and mis."
         )
     if estimated and "action" in matters:
         said.append("Older history predicts the actions, so the estimated propensities are wrong.")

@@ -39,7 +39,7 @@ class Coverage:
     top_share: float
     """The share of all weight that the heaviest 1% of episodes hold."""
     concentrability: tuple[float, ...]
-    """C_t: the most by which the target visits a state and action more than the logs, of those seen."""
+    """C_t: the greatest ratio of the target's visits to the logs', over the pairs seen."""
     lacking: tuple[Lack, ...]
     """The 100 with the most mass."""
     lacking_mass: float
@@ -109,54 +109,61 @@ def _lacks(steps: Steps, masses: np.ndarray, impossible: np.ndarray) -> tuple[La
         : min(np.count_nonzero(masses), _MOST_LISTED)
     ]
     pairs = zip(*np.unravel_index(order, masses.shape), strict=True)
-    return tuple(Lack(*steps.name(s, a), bool(surely[s, a]), float(masses[s, a])) for s, a in pairs)
+    return tuple(
+        Lack(steps.name(s), steps.name(s, a)[1], bool(surely[s, a]), float(masses[s, a]))
+        for s, a in pairs
+    )
 
 
-def survey(
-    steps: Steps, target: Target, ratios: np.ndarray, ruled_out: np.ndarray | None
-) -> Survey:
-    """`ratios` are logarithms; `ruled_out` is from `impossible_actions`, if the target is known."""
-    running, final = steps.running(ratios), np.bincount(steps.episode, ratios, len(steps.lengths))
-    before, occupancy, lacks, spread = steps.earlier(running), None, (), np.zeros(0)
-    reached = (before > -np.inf) & (steps.discounts[steps.time] > 0)
-    certain = reached & (steps.columns.get("propensity", 0) == 1) & (target.chosen < 1 - _ROUNDING)
-    if ruled_out is None:
-        exits = np.where(certain, 1 - target.chosen, _shortfall(steps, np.exp(ratios), reached))
-    else:
-        lacking = (ruled_out | ~steps.counts.any(axis=0)) & (steps.discounts > 0)[:, None, None]
-        exits = np.where(
-            certain, 1 - target.chosen, np.nan_to_num(target.mean(steps, 1.0 * lacking))
-        )
-    if target.table is None:
-        shares = _shares(steps, before, final)
-        leaving = np.bincount(steps.time, shares * exits).clip(0, 1)
-        mass = 1 - np.prod(1 - leaving)
-        shares *= np.cumprod(np.append(1, 1 - leaving))[steps.time]
-    if ruled_out is not None:
-        if target.table is None:
-            occupancy = np.zeros(steps.shape)
-            np.add.at(
-                occupancy, (steps.time, steps.state), shares[:, None] * np.nan_to_num(target.rows)
-            )  # type: ignore[arg-type]
-        else:
-            whole = Dynamics(steps, np.ones(len(ratios), bool))
-            occupancy = whole.occupancy(target.table, lacking)
-            mass = (occupancy * lacking).sum()
-        lacks, certain = (
-            _lacks(steps, occupancy * lacking, ruled_out),
-            certain.any() | ((occupancy > 0) & lacking & ruled_out).any(),
-        )
-        spread = np.where(steps.counts > 0, occupancy / steps.counts.clip(1), 0).max(axis=(1, 2))
+def _within(steps: Steps, before: np.ndarray, final: np.ndarray, exits: np.ndarray) -> np.ndarray:
+    """By weights: the chance that the target comes to each decision, lacking nothing so far."""
+    shares = _shares(steps, before, final)
+    leaving = np.bincount(steps.time, shares * exits).clip(0, 1)
+    return shares * np.cumprod(np.append(1, 1 - leaving))[steps.time]
+
+
+def _of_weights(
+    final: np.ndarray, spread: np.ndarray, lacks: tuple[Lack, ...], mass: float
+) -> Coverage:
     shift = max(final.max(), -1e300)
     weights, scale = np.sort(np.exp(final - shift)), np.exp(min(shift, 700))
     total = weights.sum()
-    coverage = Coverage(
+    return Coverage(
         float(total**2 / max(weights @ weights, 1e-300)),
         float(weights.mean() * scale),
         float(weights[-1] * scale),
         float(weights[-max(len(weights) // 100, 1) :].sum() / max(total, 1e-300)),
         tuple((spread * len(weights)).tolist()),
         lacks,
-        float(min(mass, 1)),
+        float(np.clip(mass, 0, 1)),
     )
-    return Survey(coverage, bool(certain.any()), exits, occupancy)
+
+
+def survey(
+    steps: Steps, target: Target, ratios: np.ndarray, ruled_out: np.ndarray | None
+) -> Survey:
+    """`ratios` are logarithms; `ruled_out` is from `impossible_actions`, if the target is known."""
+    before = steps.earlier(steps.running(ratios))
+    final = np.bincount(steps.episode, ratios, len(steps.lengths))
+    reached = (before > -np.inf) & (steps.discounts > 0)[steps.time]
+    certain = reached & (steps.columns.get("propensity", 0) == 1) & (target.chosen < 1 - _ROUNDING)
+    if ruled_out is None:
+        exits = np.where(certain, 1 - target.chosen, _shortfall(steps, np.exp(ratios), reached))
+        mass = _within(steps, before, final, exits) @ exits
+        return Survey(_of_weights(final, np.zeros(0), (), mass), bool(certain.any()), exits, None)
+    lacking = (ruled_out | ~steps.counts.any(axis=0)) & (steps.discounts > 0)[:, None, None]
+    exits = np.where(certain, 1 - target.chosen, np.nan_to_num(target.mean(steps, 1.0 * lacking)))
+    if target.rows is not None:
+        shares, occupancy = _within(steps, before, final, exits), np.zeros(steps.shape)
+        np.add.at(
+            occupancy, (steps.time, steps.state), shares[:, None] * np.nan_to_num(target.rows)
+        )
+        mass = shares @ exits
+    else:
+        assert target.table is not None
+        occupancy = Dynamics(steps, np.ones(len(ratios), bool)).occupancy(target.table, lacking)
+        mass = (occupancy * lacking).sum()
+    spread = np.where(steps.counts > 0, occupancy / steps.counts.clip(1), 0).max(axis=(1, 2))
+    coverage = _of_weights(final, spread, _lacks(steps, occupancy * lacking, ruled_out), mass)
+    impossible = certain.any() or ((occupancy > 0) & lacking & ruled_out).any()
+    return Survey(coverage, bool(impossible), exits, occupancy)

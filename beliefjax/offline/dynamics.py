@@ -61,7 +61,9 @@ class Dynamics:
     def occupancy(self, table: np.ndarray, lacking: np.ndarray) -> np.ndarray:
         """[step, state, action]: where that policy goes, until it takes a lacking action."""
         steps, found, states = self._steps, np.zeros(table.shape), table.shape[1]
-        now = np.bincount(steps.state[self._rows[0]], minlength=states) / len(steps.lengths)
+        now: np.ndarray = np.bincount(steps.state[self._rows[0]], minlength=states) / len(
+            steps.lengths
+        )
         for time, rows in enumerate(self._rows):
             found[time] = now[:, None] * table[time]
             flat, counts = (found[time] * ~lacking[time]).ravel(), steps.counts[time].ravel()
@@ -105,7 +107,7 @@ def marginalised(steps: Steps, ratios: np.ndarray) -> np.ndarray:
     """Each episode's influence on the estimate of Xie, Ma and Wang (2019), which is their mean."""
     states, shares = steps.shape[1], np.zeros(len(ratios))
     visits = [np.bincount(steps.state[rows], minlength=states) for rows in steps.by_time]
-    now = 1.0 * visits[0]
+    now: np.ndarray = visits[0]
     for rows, counts in zip(steps.by_time, visits, strict=True):
         shares[rows] = _share(now, counts)[steps.state[rows]]
         now = np.bincount(steps.following[rows] + 1, shares[rows] * ratios[rows], states + 1)[1:]

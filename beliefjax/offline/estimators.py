@@ -57,7 +57,7 @@ def log_ratios(targets: Any, propensities: Any) -> Any:
 
 
 def combined(sums: Weighted, count: Any, baseline: Any, discounts: Any) -> dict[str, Any]:
-    """From sums of W r, of W (r - q + discount v') if there is a `baseline` mean of v, and of W G."""
+    """From sums of W r and W G; with a `baseline` mean of v, of W (r - q + discount v') too."""
     xp, total = sums.shift.__array_namespace__(), sums.final[..., 0]
     scales = xp.exp(xp.minimum(sums.shift, np.log(np.finfo(sums.shift.dtype).max) - 30))
 

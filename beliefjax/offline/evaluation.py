@@ -68,7 +68,8 @@ class Evaluator:
             row = np.argmax(wrong)
             steps.fail(
                 row,
-                f"the behaviour table gives this action {table[row]:.6g}, which the log contradicts",
+                f"the behaviour table gives this action {table[row]:.6g}, which "
+                "the log contradicts",
             )
         return table if found is None else found
 

@@ -50,7 +50,8 @@ def ascended(
         found = logits(parameters, state.ravel(), time.ravel())
         if jnp.shape(found) != (state.size, actions):
             raise InputError(
-                f"the policy gave {jnp.shape(found)} for {state.size} decisions and {actions} actions"
+                f"the policy gave {jnp.shape(found)} for {state.size} decisions "
+                f"and {actions} actions"
             )
         found = found.reshape(allowed.shape) + tilts * jnp.log(jnp.where(allowed > 0, allowed, 1))
         return jax.nn.softmax(jnp.where(allowed > 0, found, -1e30)) * (allowed > 0)
@@ -93,9 +94,8 @@ def ascended(
             q_values[where],
         )
         parameters, state = update(parameters, state, (*where[::-1], *given, lengths))
-    table = np.asarray(
-        probabilities(parameters, *np.indices((length, states))[::-1], baseline), float
-    )
+    times, seen = jnp.indices((length, states))
+    table = np.array(probabilities(parameters, seen, times, jnp.asarray(baseline)), np.float64)
     if not np.isfinite(table).all():
         raise InputError("the optimiser diverged; try a smaller learning rate")
     return table / table.sum(axis=2, keepdims=True).clip(1e-300), parameters

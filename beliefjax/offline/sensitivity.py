@@ -31,7 +31,7 @@ class Sensitivity:
     propensities: np.ndarray
 
     def _weights(self, gamma: float) -> list[tuple[np.ndarray, np.ndarray]]:
-        """The least and the most log-weight: at each decision, and of all that have ended by each step."""
+        """The least and the most log-weight: of each decision, and of all ended by each step."""
         steps, found = self.steps, []
         for factor in (1 / gamma, gamma):
             ratios = log_ratios(self.chosen, 1 / (1 + (1 / self.propensities - 1) * factor))
@@ -73,7 +73,7 @@ class Sensitivity:
 
 
 def _greatest_mean(values: np.ndarray, least: np.ndarray, most: np.ndarray) -> float:
-    """Over log-weights between these, by Dinkelbach's method: values above the mean weigh the most."""
+    """Over log-weights between these, by Dinkelbach's method: high values weigh the most."""
     best = -np.inf
     while True:
         logs = np.where(values > best, most, least)

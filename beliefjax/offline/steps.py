@@ -87,7 +87,8 @@ class Steps:
             raise InputError("the log has no rewards; map their column with --columns reward=NAME")
         if len(self.lengths) < 2:
             raise InputError(
-                "the log is one episode; give an episode column, or say that each row is one (bandit)"
+                "the log is one episode; give an episode column, or say that each row "
+                "is one (bandit)"
             )
         for wrong, cause in faults(self.columns):
             if wrong.any():

@@ -1,5 +1,6 @@
 """A policy to value, in any of its forms, as its probabilities at the log's decisions."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -40,8 +41,8 @@ class Target(NamedTuple):
 
 def _axis(own: Sequence[str], size: int, spare: int) -> tuple[str, ...] | None:
     """What a table's axis stands for: labels that are whole numbers, or else the log's in order."""
-    if all(name.isdecimal() and int(name) < size for name in own):
-        return tuple(map(str, range(size)))
+    if all(re.fullmatch("0|[1-9][0-9]*", name) for name in own):
+        return tuple(map(str, range(size))) if all(int(name) < size for name in own) else None
     return tuple(own) if size in (len(own), len(own) + spare) else None
 
 
@@ -60,7 +61,7 @@ def named(name: str, given: Any, log: Log, *, probabilities: bool = True) -> Any
     if table.ndim > 3 or actions is None or observations is None:
         raise InputError(
             f"{name} has shape {table.shape}; it must be [A], [O,A] or [T,O,A], where the log has "
-            f"A = {len(acts)} and O = {len(seen)}"
+            f"A = {len(acts)} and O = {len(seen)}, and a label that is a whole number is an index"
         )
     if len(observations) == rows:
         # A last row that no observation needs is for nothing seen.
@@ -132,7 +133,7 @@ def _by_history(policy: Any, model: POMDP | None, steps: Steps) -> np.ndarray:
 
 
 def target_of(given: Any, model: POMDP | None, steps: Steps) -> Target:
-    """None stands for the log's own column, and a function is asked for [B,T,A] from `Histories`."""
+    """None stands for the log's own column. A function gives [B,T,A] from `Histories`."""
     if given is None:
         if "target_probability" not in steps.columns:
             raise InputError("give a target (--target), or a target_probability column in the log")

@@ -73,7 +73,7 @@ def _q_values(model: _Model, values: Array) -> Array:
 
 def _first_best(q_values: Array) -> Array:
     best = q_values.max(axis=-2, keepdims=True)
-    rounding = 8 * jnp.finfo(q_values.dtype).eps * jnp.abs(best).max(axis=-1, keepdims=True)
+    rounding = 8 * jnp.finfo(q_values.dtype).eps * jnp.abs(best)
     return (q_values >= best - rounding).argmax(axis=-2).astype(jnp.int32)
 
 
@@ -140,7 +140,10 @@ def _value_iteration(*models: Array, tolerance: float) -> MDPSolution:
 def value_iteration(
     transition: Any, reward: Any, discount: Any, *, tolerance: float = 1e-8
 ) -> MDPSolution:
-    """Repeat the backup until the values are within `tolerance`, or rounding leaves no more."""
+    """Repeat the backup until the values are within `tolerance`, or rounding leaves no more.
+
+    It stops after a million sweeps; `error` then says how far off it may be.
+    """
     return _value_iteration(
         *_checked(transition, reward, discount, endless=True), tolerance=tolerance
     )

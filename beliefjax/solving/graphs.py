@@ -28,7 +28,7 @@ def can_find_starts(model: POMDP, nodes: int) -> bool:
 def _node_values(flat: Flat, action: np.ndarray, links: np.ndarray) -> np.ndarray:
     """[node, state]. To leave the graph counts as far worse than anything within it."""
     discount, states = flat.discount if flat.discount < 1 else _UNDISCOUNTED, flat.states
-    scale = max(np.abs(flat.reward).max(), 1e-300) / (1 - discount)
+    scale = max(np.abs(flat.reward[:, np.unique(action)]).max(), 1e-300) / (1 - discount)
     members, per_link = dict(groups(action)), flat.outcomes[0].shape[1] // links.shape[1]
     pulls = {}
     for chosen in members:
@@ -45,7 +45,7 @@ def _node_values(flat: Flat, action: np.ndarray, links: np.ndarray) -> np.ndarra
 
     zeros = np.zeros(len(action) * states)
     constant = flat.reward.T[action].ravel() + step(zeros, -100 * scale)
-    return solve_linear(step, constant, zeros, 1e-7 * scale * (1 - discount), 4)[0].reshape(
+    return solve_linear(step, constant, zeros, 1e-13 * scale * (1 - discount), 4)[0].reshape(
         -1, states
     )
 

@@ -98,8 +98,8 @@ class _Run:
             search.upper.recall(
                 points, progress.upper, search.lower.envelope, max(search.gap, self.gap)
             )
-        idle, scale = 0, max(abs(search.upper.value), np.abs(flat.reward).max())
-        while idle < _IDLE_ROUNDS and (gap := search.gap) > 2.0**-46 * scale:
+        idle = 0
+        while idle < _IDLE_ROUNDS and (gap := search.gap) > 2.0**-46 * abs(search.upper.value):
             yield True
             search.advance()
             idle = 0 if search.gap < gap else idle + 1
@@ -190,6 +190,8 @@ def solve(
     """
     gap = (EXACT_GAP if exact else GAP) if gap is None else gap
     _check(model, time, gap, memory)
+    if not isinstance(resume, Solution | None):
+        raise InputError("resume must be a Solution: what solve or load_solution gave")
     horizon = validation.checked_horizon(horizon, model.discount)
     trace: list[tuple[float, float, float]] = []
 
@@ -204,7 +206,9 @@ def solve(
     if resume is not None and not (
         same_model(resume.policy._model, marks) and resume.policy.horizon == horizon
     ):
-        raise InputError("the solution to resume is of another model, discount or horizon")
+        raise InputError(
+            "the solution to resume is of another model, discount or horizon, or dtype"
+        )
     limits.require(64.0 * (horizon or 1) * (model.reward.size + model.kernel.outcomes), horizon)
     run = _Run(model, horizon, gap, validation.whole_number("seed", seed), resume)
     # Idle BLAS threads spin, and would take the cores from the compiled kernels.

@@ -9,6 +9,7 @@ import scipy.optimize
 from numpy.testing import assert_allclose
 
 import beliefjax as bj
+from tests import oracle
 
 FLIPS = [[1] * 30 + [0] * 70]
 
@@ -126,3 +127,24 @@ def test_rows_that_stop_summing_to_one_are_refused():
 
     with pytest.raises(bj.InputError, match=r"at the fitted parameters: emission.* sums to 2"):
         bj.fit_parameters(leaky, np.zeros(2), FLIPS)
+
+
+@pytest.mark.parametrize(("centre", "spread"), [(2000, 10), (50_000, 10_000)])
+def test_the_scale_of_a_parameter_does_not_change_the_optimum(centre, spread):
+    def build(q):
+        rights = jax.nn.sigmoid(q[0] + q[1] * (centre + spread * jnp.array([-1, 1])))
+        emission = jnp.stack([1 - rights, rights], axis=1)[:, None]
+        return bj.POMDP.from_factors(np.ones((2, 1, 1)), emission, [[0], [0]], [1], 0.9)
+
+    logs = bj.Histories.from_arrays([[0] * 100, [1] * 100], [FLIPS[0], [1] * 90 + [0] * 10])
+    fitted = bj.fit_parameters(build, np.array([1.0, 0]), logs, restarts=1)
+    assert fitted.converged
+    assert_allclose(oracle.tables(fitted.model)["O"][:, 0, 1], [0.3, 0.9], atol=3e-3)
+
+
+def test_a_checkpoint_notices_that_the_function_has_changed(tmp_path):
+    bj.fit_parameters(coin, 0.5, FLIPS, checkpoint=bj.Checkpoint(tmp_path / "c.npz"))
+    with pytest.raises(bj.InputError, match="differs in its model"):
+        bj.fit_parameters(
+            lambda p: coin(p / 2), 0.5, FLIPS, checkpoint=bj.Checkpoint(tmp_path / "c.npz")
+        )

@@ -193,3 +193,13 @@ def test_a_log_that_the_zeros_rule_out_is_refused_by_its_step():
 def test_the_best_known_values_of_public_data(public_models, name, states, value):
     log = bj.read_log(public_models.parent / "sequences" / name)
     assert bj.fit(log, states).log_likelihood == pytest.approx(value, abs=1e-3)
+
+
+def test_an_initial_model_keeps_the_rewards_of_actions_never_taken(truth):
+    logs = bj.simulate(truth, 0, 200, 10, bj.tabular_policy([1, 0])).histories
+    assert_array_equal(bj.fit(logs, initial=truth).model.reward[1], REWARD[1])
+
+
+def test_twin_states_in_an_initial_model_come_apart(logs, best):
+    even = bj.POMDP.from_factors(0 * MOVES + 0.5, 0 * EMITS + 1 / 3, REWARD, [0.5, 0.5], 0.9)
+    assert bj.fit(logs, initial=even).log_likelihood > bj.fit(logs, 1).log_likelihood + 100

@@ -104,3 +104,10 @@ def test_bad_models_are_refused():
             bj.value_iteration(*arguments)
     with pytest.raises(bj.InputError, match="from 0 to 2"):
         bj.policy_values(moves, reward, 0.9, [0, 1, 2, 3])
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_costly_trap_does_not_blur_the_other_states(method):
+    moves, reward = np.array([np.eye(2)] * 2, "f"), np.array([[0, -1e4], [0.5, -1e4]], "f")
+    found = method(moves, reward, 0.99)
+    assert (found.actions[0], float(found.values[0])) == (1, pytest.approx(50, rel=1e-4))

@@ -6,6 +6,7 @@ import pytest
 
 import beliefjax as bj
 from beliefjax.solving import limits
+from tests import oracle
 
 HARD = "rocksample:5,7"
 
@@ -95,3 +96,19 @@ def test_discount_one_needs_a_horizon_and_a_traced_model_is_refused():
     assert bj.solve(model, horizon=4).lower == pytest.approx(0.8**3 + 3 * 0.8**2 * 0.2)
     with pytest.raises(TypeError, match="under jit"):
         jax.jit(bj.solve)(model)
+
+
+def with_a_forbidden_action(listening):
+    tiger = oracle.tables(bj.load_model("tiger"))
+    reward = np.vstack([[listening] * 2, tiger["reward"][1:], [-1e20] * 2])
+    moves, emits = (tiger[key][[0, 1, 2, 0]] for key in "TO")
+    return bj.POMDP.from_factors(moves, emits, reward, tiger["start"], 0.95)
+
+
+def test_a_huge_penalty_hides_neither_the_value_nor_a_change_of_model(tmp_path):
+    found = bj.solve(model := with_a_forbidden_action(-1), time=60)
+    assert (found.lower, found.upper) == pytest.approx((19.3714, 19.3714), abs=2e-3)
+    with pytest.raises(bj.InputError, match="another model"):
+        bj.solve(with_a_forbidden_action(-5), resume=found)
+    (tmp_path / "p.pg").write_text("0 1 1 1\n1 0 1 1\n")
+    assert bj.load_policy(tmp_path / "p.pg", model)._starts[-1] == 1

@@ -185,9 +185,9 @@ def run(task: Fit, terminal: Terminal) -> Report:
             "behaviour": behaviour,
             "report": show,
         }
-        fitted, compared = _fitted(task, log, counts or [len(states)], options)
+        fitted, compared = _fitted(task, log, [tuple(states)] if states else counts, options)
         errors = standard_errors(fitted) if task.errors else None
-    model, tables = fitted.model.with_names(states=states), _tables(fitted)
+    model, tables = fitted.model, _tables(fitted)
     keys = ["log_likelihood", "converged", "bic", "free_parameters", "restarts", "reached_best"]
     values = {key: getattr(fitted, key) for key in (*keys, "steps", "assumption", "uninformed")}
     values |= {

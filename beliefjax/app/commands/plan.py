@@ -69,5 +69,9 @@ def run(task: Plan, terminal: Terminal) -> Report:
         lines = [f"mean value: {total / chosen.sum():.8g}"] if order else []
         lines += [f"best actions: {listing([f'{names[i]}: {chosen[i]:,}' for i in order])}"]
     lines += [] if planner.bound is None else [_BOUNDS[planner.bound]]
+    if (later := getattr(leaves, "horizon", None)) is not None:
+        lines.append(
+            f"The values are for {task.horizon} + {later} decisions, with the leaves' own."
+        )
     values = {"horizon": task.horizon, "bound": planner.bound}
     return results.report(values, ["action", "value"], lines)

@@ -41,7 +41,7 @@ def _policy(task: Simulate, model: POMDP) -> Policy | None:
         found = found.graph if task.graph else found.policy
     if isinstance(found, VectorPolicy) and len(found._model) and found.bound is None:
         warnings.warn(
-            f"{task.policy} was solved for another model, whose states are taken to be this one's, "
+            f"{task.policy} was solved for another model or dtype; the states are taken to match, "
             "in order; --graph needs no such match, and fit --reference makes one",
             stacklevel=1,
         )
@@ -50,13 +50,20 @@ def _policy(task: Simulate, model: POMDP) -> Policy | None:
     return jax.device_put(found.for_model(model) if isinstance(found, TabularPolicy) else found)
 
 
+def _usual_steps(discount: float) -> int:
+    """Enough that what follows weighs under 1%, within reason."""
+    return (
+        int(np.clip(np.log(0.01) / np.log(discount), _STEPS, 10**5)) if 0 < discount < 1 else _STEPS
+    )
+
+
 def run(task: Simulate, terminal: Terminal) -> Report:
     """Simulate in parts of one shape, so that memory does not grow with the episodes."""
     if (task.steps or 0) > MOST_STEPS:
         raise InputError(f"--steps is {task.steps:,}; the limit is {MOST_STEPS:,}")
     model = model_of(task, terminal)
     policy, key = _policy(task, model), jax.random.key(task.seed)
-    steps = task.steps or getattr(policy, "horizon", None) or _STEPS
+    steps = task.steps or getattr(policy, "horizon", None) or _usual_steps(float(model.discount))
     # Parts that track large beliefs are kept short, so that progress shows.
     weight = 1 + len(model.start) // 256 if policy is not None and policy.uses_belief else 1
     parts = -(

@@ -48,9 +48,9 @@ def run(task: Solve, terminal: Terminal) -> Report:
     ]
     if task.exact and found.stopped == "gap":
         lines.append(
-            "It is optimal from every belief."
+            "It is within the gap of optimal from every belief."
             if found.everywhere
-            else "It is optimal from the start, but not from every belief: that takes far longer."
+            else "That holds from the start, but not from every belief, which takes far longer."
         )
     if task.out is not None:
         with terminal.timing("writing"):

@@ -36,10 +36,14 @@ _FOREIGN = (
 )
 
 
+def _kind(path: Location) -> str:
+    """pomdp-solve numbers the files of its epochs: tiger.alpha12."""
+    return re.sub(r"\d+$", "", files.extension(path))
+
+
 def read_policy(path: Location, model: POMDP | None) -> Any:
     """A solution, or else a policy."""
-    # pomdp-solve numbers the files of its epochs: tiger.alpha12.
-    kind = re.sub(r"\d+$", "", files.extension(path))
+    kind = _kind(path)
     if model is None:
         if kind in (*_STATIONARY, ".xml", ".npz"):
             raise InputError(f"{path}: such a policy needs its model (model, or --model)")
@@ -81,7 +85,7 @@ def load_solution(path: Location, model: POMDP) -> Solution:
 
 def check_format(path: Location, model: POMDP, horizon: int | None) -> None:
     """Refuse a name whose format could not hold the policy of such a model."""
-    kind = files.extension(path)
+    kind = _kind(path)
     if kind in _FOREIGN:
         raise InputError(
             f"{path}: a policy is written as .npz, .alpha, .pg, .policy or .dot, not as {kind}"
@@ -131,7 +135,7 @@ def save_policy(path: Location, policy: Stored | TabularPolicy, model: POMDP | N
     check_format(path, model, acting.horizon)
     if isinstance(acting, VectorPolicy):
         acting.check(model, 0)
-    if (kind := files.extension(path)) not in (*_STATIONARY, *_DRAWINGS):
+    if (kind := _kind(path)) not in (*_STATIONARY, *_DRAWINGS):
         return native.write(path, policy, model)
     with files.replacing(path) as file, located(path):
         file.writelines(line.encode() for line in _lines(kind, jax.device_get(policy), model))

@@ -139,6 +139,8 @@ def parse(text: str, name: str, dtype: Any, discount: float | None) -> POMDP:
     )
     moving = _network(root.one("StateTransitionFunction"), [*acts, *before], after)
     seeing = _network(root.one("ObsFunction"), [*acts, *after], signals) if signals else []
+    if not signals and (stray := root.optional("ObsFunction")) and stray.children:
+        stray.fail("<ObsFunction> has tables, but no <ObsVar> is declared")
     everything = [*acts, *before, *after, *signals]
     functions = [Factor(e, everything) for e in root.one("RewardFunction").only("Func")]
     start, states = _start(root, variables), size(before)

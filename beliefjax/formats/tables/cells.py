@@ -148,12 +148,12 @@ class OpenVocabulary:
 
     def __init__(self, kind: str) -> None:
         self._kind, self._fractions = kind, 0
-        self._numbers: dict[str | int, int] = {}
+        self._numbers: dict[str, int] = {}
 
     def _index(self, label: str) -> int:
         if is_missing(label):
             return UNSEEN
-        key = label if (number := whole(label)) is None else number
+        key = label if (number := whole(label)) is None else re.sub("[.,]0*$", "", label)
         if key not in self._numbers and number is None:
             self._fractions += bool(re.fullmatch(_NUMBER, label.replace(",", ".")))
         return self._numbers.setdefault(key, len(self._numbers))
@@ -175,15 +175,15 @@ class OpenVocabulary:
 
     def sorted(self, place: str) -> tuple[list[str], np.ndarray]:
         """The names, in order of number if all are integers; and each number's place among them."""
-        keys: Any = list(self._numbers)
-        keys = keys if all(isinstance(key, int) for key in keys) else list(map(str, keys))
-        order = sorted(range(len(keys)), key=keys.__getitem__)
-        names, first = [str(keys[i]) for i in order], dict[str, str]()
+        keys, numbers = list(self._numbers), list(map(whole, self._numbers))
+        integers = None not in numbers
+        order = sorted(range(len(keys)), key=lambda i: (integers and numbers[i], keys[i]))
+        names, first = [keys[i] for i in order], dict[str | int, str]()
         for name in names:
-            if (twin := first.setdefault(name.casefold(), name)) != name:
+            if (twin := first.setdefault(Vocabulary._loose(name), name)) != name:
                 warnings.warn(
-                    f'{place}: "{twin}" and "{name}" differ only in letter case, and count as two '
-                    f"{self._kind}; if they are one, spell them alike",
+                    f'{place}: "{twin}" and "{name}" differ only in letter case or form, '
+                    f"and count as two {self._kind}; if they are one, spell them alike",
                     stacklevel=2,
                 )
                 break
