@@ -9,6 +9,8 @@ import scipy.special
 
 from beliefjax.errors import InputError
 from beliefjax.offline.bootstrap import Quantities, resampled
+from beliefjax.offline.coverage import Survey
+from beliefjax.offline.dynamics import Dynamics
 from beliefjax.offline.steps import Steps
 
 _STAKES = np.append(0.5 ** np.arange(1, 11), [0.75, 0.95])
@@ -114,6 +116,23 @@ def identified_set(
         total = (within + beyond).sum(axis=1).clip(*whole)
         found.append(total if np.isfinite(whole[side]) else np.full(len(total), whole[side]))
     return np.array(found)
+
+
+def modelled_set(steps: Steps, ranges: Ranges, found: Survey) -> tuple[float, float]:
+    """The same from where the target goes in the log's own Markov model, which needs no weights."""
+    assert found.occupancy is not None
+    model, nothing = Dynamics(steps, np.ones(len(steps.time), bool)), np.zeros(steps.shape[1])
+    within, left = (
+        found.occupancy * ~found.lacking,
+        (found.occupancy * found.lacking).sum(axis=(1, 2)),
+    )
+    earned = steps.discounts @ [
+        (own * model.backup(t, nothing)[0]).sum() for t, own in enumerate(within)
+    ]
+    ends = np.clip(
+        [earned + left @ ranges.remaining(steps, side) for side in (0, 1)], *ranges.whole(steps)
+    )
+    return float(ends[0]), float(ends[1])
 
 
 def _least_mean(values: np.ndarray, risk: float) -> float:

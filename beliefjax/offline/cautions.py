@@ -3,13 +3,13 @@
 import numpy as np
 
 from beliefjax.model.names import listing
-from beliefjax.offline.coverage import Survey
+from beliefjax.offline.coverage import Survey, surely_positive
 from beliefjax.offline.diagnosis import Memory
 from beliefjax.offline.steps import Steps
 
 FEWEST_EFFECTIVE = 150
 _FEWEST_TELLING = 30
-_MOST_BORROWED = 0.02
+_MOST_BORROWED = _MOST_EXCESS = 0.02
 
 UNCONFOUNDED = (
     "Whoever chose the actions knew nothing that bears on the rewards but is not in the log."
@@ -20,11 +20,14 @@ ESTIMATED = (
 )
 MARKOV = "dm and mis take the observation to be the whole state."
 SUPPLIED = "The interval of dm takes the supplied values to be exact."
+BY_MODEL = (
+    "No episode follows the target to its end, so the bounds take the observation as the state."
+)
 FULL_LENGTH = "No logged episode ends early, so the bounds take it that none can."
 
 
-def about_lacks(found: Survey, identified: bool, known: bool) -> list[str]:
-    """`known` says whether the target is known beyond the logged actions."""
+def about_lacks(found: Survey, identified: bool) -> list[str]:
+    """What the target does that the logs do not."""
     coverage = found.coverage
     if not (found.impossible or coverage.lacking_mass > 0):
         return []
@@ -38,7 +41,7 @@ def about_lacks(found: Survey, identified: bool, known: bool) -> list[str]:
     said = f"With probability {coverage.lacking_mass:.3g} the target takes an action {kind}"
     if found.impossible and not all(lack.impossible for lack in coverage.lacking):
         said += " or never took"
-    if not known and not found.impossible:
+    if found.betrayed and not found.impossible:
         said = (
             f"The mean weight is {coverage.mean_weight:.3g}, where coverage would make it 1: with "
             f"probability about {coverage.lacking_mass:.3g} the target takes actions "
@@ -50,7 +53,7 @@ def about_lacks(found: Survey, identified: bool, known: bool) -> list[str]:
     ]
 
 
-def about_weights(steps: Steps, found: Survey, ratios: np.ndarray) -> list[str]:
+def about_weights(steps: Steps, found: Survey, ratios: np.ndarray, estimated: bool) -> list[str]:
     """Whether the intervals can be trusted."""
     size, final = (
         found.coverage.effective_sample_size,
@@ -58,13 +61,19 @@ def about_weights(steps: Steps, found: Survey, ratios: np.ndarray) -> list[str]:
     )
     if size == 0:
         return [
-            "No episode follows the target to its end, so the weighted estimates leave "
-            "out the later steps."
+            "No episode follows the target to its end, so is and pdis leave out the later steps, "
+            "and nothing can be normalised."
         ]
     returns, weights = steps.summed(steps.reward), np.exp(final - final.max())
     telling = weights * np.abs(returns - np.median(returns))
     telling /= max(telling.max(), 1e-300)
     said, distrust = [], "so the intervals may cover far less often than they claim."
+    heavy = found.coverage.mean_weight > 1 + _MOST_EXCESS and not estimated
+    if heavy and surely_positive(steps, np.expm1(ratios)).any():
+        said.append(
+            f"The mean weight is {found.coverage.mean_weight:.3g}, and surely above 1: the "
+            "propensities are too small, perhaps by rounding."
+        )
     if size < FEWEST_EFFECTIVE:
         said.append(
             f"The effective sample size is {size:.3g} of {len(final):,} episodes, {distrust}"

@@ -1,15 +1,15 @@
 """Do the logs hold what the target would do?"""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from beliefjax.offline.dynamics import Dynamics
-from beliefjax.offline.steps import Steps
+from beliefjax.offline.steps import MOST_CELLS, Steps
 from beliefjax.offline.targets import Target
 
-_ROUNDING = 1e-6
+_ROUNDING, _TINY = 1e-6, 0.01
 _MOST_LISTED = 100
 _SURE = 4.5
 """Standard errors by which the mean of a step's ratios must fall short of 1."""
@@ -51,30 +51,60 @@ class Survey(NamedTuple):
 
     coverage: Coverage
     impossible: bool
+    betrayed: bool
+    """Whether the mean weight shows that more is lacking than can be named."""
     exits: np.ndarray
     """At each decision, the target's probability of an action that the logs lack."""
     occupancy: np.ndarray | None
+    lacking: np.ndarray
+    """[step, state, action], as the occupancy is."""
 
 
-def _spoken_for(keys: np.ndarray, propensities: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """The actions never seen in a state whose seen ones have steady propensities that sum to 1."""
+def _steady(keys: np.ndarray, chances: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Each cell's probability, 0 if unseen; NaN throughout a state in which any of them varies."""
     least, most = np.full(np.prod(shape), np.inf), np.zeros(np.prod(shape))
-    np.minimum.at(least, keys, propensities)
-    np.maximum.at(most, keys, propensities)
-    least, most = least.reshape(shape), most.reshape(shape)
-    steady = (most - least <= _ROUNDING).all(axis=-1, keepdims=True)
-    return steady & (np.abs(most.sum(axis=-1, keepdims=True) - 1) <= _ROUNDING) & (most == 0)
+    np.minimum.at(least, keys, chances)
+    np.maximum.at(most, keys, chances)
+    steady = (most - least <= _ROUNDING).reshape(shape).all(axis=-1, keepdims=True)
+    return np.where(steady, most.reshape(shape), np.nan)
+
+
+def _complete(table: np.ndarray) -> np.ndarray:
+    """Which states' probabilities sum to 1, allowing for rounding to three digits or more."""
+    seen = table[table > 0]
+    digits = next((d for d in range(3, 7) if np.allclose(seen.round(d), seen, 0, 1e-7)), 7)
+    slack = np.maximum(0.49 * 10.0**-digits * (table > 0).sum(axis=-1), _ROUNDING)
+    return np.abs(table.sum(axis=-1) - 1) <= slack
 
 
 def impossible_actions(steps: Steps, behaviour: np.ndarray | None) -> np.ndarray:
-    """[step, state, action]."""
+    """[step, state, action]: those never seen where the seen ones' propensities sum to 1."""
     if behaviour is not None:
         return (behaviour == 0) & behaviour.any(axis=2, keepdims=True)
+    found = np.zeros(steps.counts.shape, bool)
+    if (logged := steps.columns.get("propensity")) is not None:
+        for keys, shape in ((steps.cell, steps.shape), (steps.pair, steps.shape[1:])):
+            table = _steady(keys, logged, shape)
+            found |= _complete(table)[..., None] & (table == 0)
+    return found
+
+
+def _surely_left(steps: Steps, target: Target, known: bool) -> np.ndarray:
+    """At each decision, the target's probability of actions that the log's numbers rule out."""
+    left, (_, states, actions) = np.zeros(len(steps.time)), steps.shape
     if (logged := steps.columns.get("propensity")) is None:
-        return np.zeros(steps.counts.shape, bool)
-    return _spoken_for(steps.cell, logged, steps.counts.shape) | _spoken_for(
-        steps.pair, logged, steps.shape[1:]
-    )
+        return left
+    if (certain := logged == 1).any():
+        # Beside a tiny propensity, a 1 may be rounded.
+        certain &= np.bincount(steps.state, logged < _TINY, states)[steps.state] == 0
+        left[certain] = 1 - target.chosen[certain]
+    if not known and not steps.log.passive and states * actions <= MOST_CELLS:
+        own, other = (_steady(steps.pair, x, (states, actions)) for x in (logged, target.chosen))
+        # One decision cannot show that a probability does not go by the history.
+        lone = np.bincount(steps.pair, minlength=own.size).reshape(own.shape) == 1
+        sure = _complete(own) & ~_complete(other) & ~(lone.any(axis=1) & (steps.shape[0] > 1))
+        left = np.maximum(left, np.nan_to_num(sure * (1 - other.sum(axis=1)))[steps.state])
+    return left * (left > _ROUNDING)
 
 
 def _shares(steps: Steps, log_weights: np.ndarray, final: np.ndarray) -> np.ndarray:
@@ -89,18 +119,16 @@ def _shares(steps: Steps, log_weights: np.ndarray, final: np.ndarray) -> np.ndar
     return shares
 
 
-def _shortfall(steps: Steps, ratios: np.ndarray, reached: np.ndarray) -> np.ndarray:
-    """1 - ratio, at the steps where its mean is surely above 0. It is 0 under coverage."""
-    time, short = steps.time[reached], 1 - ratios[reached]
+def surely_positive(steps: Steps, values: np.ndarray) -> np.ndarray:
+    """For each step, whether the mean of these values is surely above 0, there or over all."""
+    total, squares = (np.bincount(steps.time, x) for x in (values, values**2))
+    counts = np.array(list(map(len, steps.by_time)))
 
-    def sure(groups: np.ndarray) -> np.ndarray:
-        count, total, squares = (
-            np.bincount(groups, x, steps.shape[0]) for x in (None, short, short**2)
-        )
-        # The spread is about 0 and not about the mean, so a few equal ratios prove nothing.
+    def sure(total: Any, squares: Any, count: Any) -> Any:
+        # The spread is about 0 and not about the mean, so a few equal values prove nothing.
         return (total > _SURE * np.sqrt(squares)) & (total > _ROUNDING * count)
 
-    return np.where((sure(time) | sure(0 * time)[0])[steps.time], 1 - ratios, 0)
+    return sure(total, squares, counts) | sure(total.sum(), squares.sum(), counts.sum())
 
 
 def _lacks(steps: Steps, masses: np.ndarray, impossible: np.ndarray) -> tuple[Lack, ...]:
@@ -146,24 +174,30 @@ def survey(
     before = steps.earlier(steps.running(ratios))
     final = np.bincount(steps.episode, ratios, len(steps.lengths))
     reached = (before > -np.inf) & (steps.discounts > 0)[steps.time]
-    certain = reached & (steps.columns.get("propensity", 0) == 1) & (target.chosen < 1 - _ROUNDING)
-    if ruled_out is None:
-        exits = np.where(certain, 1 - target.chosen, _shortfall(steps, np.exp(ratios), reached))
-        mass = _within(steps, before, final, exits) @ exits
-        return Survey(_of_weights(final, np.zeros(0), (), mass), bool(certain.any()), exits, None)
-    lacking = (ruled_out | ~steps.counts.any(axis=0)) & (steps.discounts > 0)[:, None, None]
-    exits = np.where(certain, 1 - target.chosen, np.nan_to_num(target.mean(steps, 1.0 * lacking)))
-    if target.rows is not None:
-        shares, occupancy = _within(steps, before, final, exits), np.zeros(steps.shape)
-        np.add.at(
-            occupancy, (steps.time, steps.state), shares[:, None] * np.nan_to_num(target.rows)
-        )
-        mass = shares @ exits
-    else:
-        assert target.table is not None
+    exits = reached * _surely_left(steps, target, ruled_out is not None)
+    impossible, listed, lacking = bool(exits.any()), np.zeros(len(exits)), np.zeros(0, bool)
+    if ruled_out is not None:
+        lacking = (ruled_out | ~steps.counts.any(axis=0)) & (steps.discounts > 0)[:, None, None]
+    if lacking.any():
+        exits = np.maximum(exits, listed := np.nan_to_num(target.mean(steps, 1.0 * lacking)))
+    # A ratio's mean is 1 but for what is lacking, so any shortfall betrays more of that.
+    short = reached * (1 - np.exp(ratios) - exits)
+    if betrayed := bool((at := surely_positive(steps, short)).any()):
+        exits = exits + short * at[steps.time]
+    if target.table is not None:
         occupancy = Dynamics(steps, np.ones(len(ratios), bool)).occupancy(target.table, lacking)
         mass = (occupancy * lacking).sum()
+        if impossible or betrayed:
+            mass += _within(steps, before, final, exits) @ (exits - listed)
+    else:
+        mass = (shares := _within(steps, before, final, exits)) @ exits
+        if target.rows is None:
+            coverage = _of_weights(final, np.zeros(0), (), mass)
+            return Survey(coverage, impossible, betrayed, exits, None, lacking)
+        occupancy, rows = np.zeros(steps.shape), shares[:, None] * np.nan_to_num(target.rows)
+        np.add.at(occupancy, (steps.time, steps.state), rows)
+    assert ruled_out is not None
     spread = np.where(steps.counts > 0, occupancy / steps.counts.clip(1), 0).max(axis=(1, 2))
     coverage = _of_weights(final, spread, _lacks(steps, occupancy * lacking, ruled_out), mass)
-    impossible = certain.any() or ((occupancy > 0) & lacking & ruled_out).any()
-    return Survey(coverage, bool(impossible), exits, occupancy)
+    impossible |= bool(((occupancy > 0) & lacking & ruled_out).any())
+    return Survey(coverage, impossible, betrayed, exits, occupancy, lacking)

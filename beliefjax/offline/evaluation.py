@@ -1,6 +1,6 @@
 """`evaluate`: say whether the logs can value a policy, and only then what it is worth."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from beliefjax.model.pomdp import POMDP
 from beliefjax.model.validation import whole_number
 from beliefjax.offline import cautions, dynamics
 from beliefjax.offline.bootstrap import Quantities, resampled
-from beliefjax.offline.bounds import Ranges, guaranteed, identified_set
+from beliefjax.offline.bounds import Ranges, guaranteed, identified_set, modelled_set
 from beliefjax.offline.coverage import Survey, impossible_actions, survey
 from beliefjax.offline.diagnosis import Memory, memories
 from beliefjax.offline.estimators import NAMES, Weighted, combined, log_ratios
@@ -64,14 +64,11 @@ class Evaluator:
                 raise InputError("the log has neither actions nor propensities")
             return estimated_propensities(steps) if found is None else found
         table = self.behaviour[steps.time, steps.state, steps.action]
-        if (wrong := (table == 0) | (found is not None and np.abs(found - table) > 1e-3)).any():
-            row = np.argmax(wrong)
-            steps.fail(
-                row,
-                f"the behaviour table gives this action {table[row]:.6g}, which "
-                "the log contradicts",
-            )
-        return table if found is None else found
+        if (wrong := (table == 0) | (found is not None and np.abs(found - table) > 0.0051)).any():
+            given = table[row := np.argmax(wrong)]
+            said = f"gives this action {given:.6g}" if given else "lacks or rules out this action"
+            steps.fail(row, f"the behaviour table {said}, which the log contradicts")
+        return table
 
     @cached_property
     def _ruled_out(self) -> np.ndarray:
@@ -81,22 +78,46 @@ class Evaluator:
     def _memories(self) -> dict[str, Memory | None]:
         return memories(self.steps)
 
+    def _values(self, target: Target, known: bool) -> np.ndarray:
+        steps, supplied = self.steps, self.q_values
+        if supplied is None:
+            return dynamics.cross_fitted(steps, target)
+        if not known:
+            raise InputError("q_values need the target's probability of every action")
+        if (missing := np.isnan(supplied)).any():
+            if (needed := target.mean(steps, 1.0 * missing) > 0).any():
+                steps.fail(
+                    np.argmax(needed), "the table of values lacks an action that the target takes"
+                )
+            supplied = np.nan_to_num(supplied)
+        return dynamics.at_decisions(steps, target, supplied)
+
+    def _by_model(self, one: _Prepared) -> bool:
+        """Whether the bounds need the Markov assumption, for want of any weight."""
+        bounded = np.isfinite(self.ranges.reward).all() and not one.survey.betrayed
+        return bool(
+            bounded
+            and one.target.table is not None
+            and self.steps.shape[0] > 1
+            and not one.survey.coverage.effective_sample_size
+            and one.survey.coverage.lacking_mass < 1 - 1e-9
+        )
+
     def _prepare(self, target: Target) -> _Prepared:
         steps, known = self.steps, target.table is not None or target.rows is not None
         ratios, plain, by_step = log_ratios(target.chosen, self.propensities), {}, [steps.reward]
-        found = survey(steps, target, ratios, self._ruled_out if known else None)
+        ruled_out = self._ruled_out if known else None
+        found = survey(steps, target, ratios, ruled_out)
         identified = not found.impossible and found.coverage.lacking_mass <= self.unseen_limit
-        if not known and self.q_values is not None:
-            raise InputError(
-                "q_values need the target's probability of every action, not only the logged one"
-            )
-        if identified and known:
-            supplied = self.q_values
-            q, v = (
-                dynamics.cross_fitted(steps, target)
-                if supplied is None
-                else dynamics.at_decisions(steps, target, supplied)
-            )
+        if identified and not steps.discount:
+            # Later steps are worth nothing, so they need no coverage; but then they cannot weigh.
+            later = survey(replace(steps, discount=1.0), target, ratios, ruled_out)
+            if later.impossible or later.coverage.lacking_mass:
+                found = survey(
+                    steps, target, ratios := np.where(steps.time > 0, 0, ratios), ruled_out
+                )
+        if identified and (known or self.q_values is not None):
+            supplied, (q, v) = self.q_values, self._values(target, known)
             by_step.append(surprise := steps.reward - q + steps.discount * steps.later(v))
             plain["baseline"] = first = np.bincount(
                 steps.episode, v * (steps.time == 0), len(steps.lengths)
@@ -115,12 +136,10 @@ class Evaluator:
 
     def _said(self, one: _Prepared) -> tuple[tuple[str, ...], tuple[str, ...]]:
         steps, markov = self.steps, "mis" in one.plain
-        warnings = cautions.about_lacks(
-            one.survey, one.identified, one.survey.occupancy is not None
-        )
+        warnings = cautions.about_lacks(one.survey, one.identified)
         assumed = [cautions.UNCONFOUNDED] + [cautions.ESTIMATED] * self._estimated
         if one.identified:
-            warnings += cautions.about_weights(steps, one.survey, one.ratios)
+            warnings += cautions.about_weights(steps, one.survey, one.ratios, self._estimated)
             markov &= steps.shape[0] > 1
             if markov or self._estimated:
                 warnings += cautions.about_memory(self._memories, self._estimated, markov)
@@ -131,6 +150,7 @@ class Evaluator:
             warnings.append("Give the range of a reward or of a return, to get finite bounds.")
         elif steps.lengths.min() == steps.horizon > 1 and np.prod(self.ranges.reward) > 0:
             assumed.append(cautions.FULL_LENGTH)
+        assumed += [cautions.BY_MODEL] * (not one.identified and self._by_model(one))
         if steps.horizon > steps.shape[0]:
             warnings.append(
                 f"No episode has over {steps.shape[0]} steps; each is taken to have ended."
@@ -145,7 +165,7 @@ class Evaluator:
             draws = combined(sums, means["count"], means.get("baseline"), steps.discounts)
             draws = {k: v for k, v in draws.items() if k != "dm"} | means
             if not one.survey.coverage.effective_sample_size:
-                del draws["snis"]
+                del draws["snis"], draws["snpdis"]
             estimates = {name: Estimate.of(draws[name], origin) for name in NAMES if name in draws}
             sure = (
                 None if self._estimated else guaranteed(steps, self.ranges, one.ratios, self.level)
@@ -155,6 +175,8 @@ class Evaluator:
             with np.errstate(invalid="ignore"):
                 lower, upper = (Estimate.of(side, origin) for side in sides)
             bounds = (lower.value, upper.value)
+            if self._by_model(one):
+                bounds = modelled_set(steps, self.ranges, one.survey)
             widened = (
                 float(np.fmin(lower.interval[0], bounds[0])),
                 float(np.fmax(upper.interval[1], bounds[1])),
@@ -211,10 +233,17 @@ def evaluate(
     if not (0 < level < 1 and 0 <= unseen_limit <= 1):
         raise InputError("level must be between 0 and 1, and unseen_limit from 0 to 1")
     given = target if isinstance(target, dict) else {None: target}
-    log = logged(logs) if model is None else in_terms_of(model, logged(logs))
-    given = {key: named("the target", one, log) for key, one in given.items()}
-    behaviour = named("the behaviour table", behaviour, log)
-    q_values = named("q_values", q_values, log, probabilities=False)
+    own = logged(logs)
+    log = own if model is None else in_terms_of(model, own)
+
+    def by_name(name: str, table: Any, **options: Any) -> Any:
+        """An array's axes are the log's as it was given; a policy's are its model's."""
+        plain = own.actions and not isinstance(table, TabularPolicy)
+        return named(name, table, own if plain else log, **options)
+
+    given = {key: by_name("the target", one) for key, one in given.items()}
+    behaviour = by_name("the behaviour table", behaviour)
+    q_values = by_name("q_values", q_values, probabilities=False)
     if not all(
         table is None or isinstance(table, TabularPolicy) for table in (behaviour, q_values)
     ):
@@ -225,7 +254,7 @@ def evaluate(
     evaluator = Evaluator(
         steps,
         None if behaviour is None else table_for("the behaviour table", behaviour, steps),
-        None if q_values is None else table_for("q_values", q_values, steps),
+        None if q_values is None else table_for("q_values", q_values, steps, np.nan),
         Ranges.of(steps, reward_range, return_range),
         level,
         whole_number("resamples", resamples),

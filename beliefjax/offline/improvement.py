@@ -10,7 +10,7 @@ from beliefjax.errors import InputError
 from beliefjax.model.log import names, some
 from beliefjax.model.validation import whole_number
 from beliefjax.offline.coverage import impossible_actions
-from beliefjax.offline.evaluation import evaluate
+from beliefjax.offline.evaluation import UNSEEN_LIMIT, evaluate
 from beliefjax.offline.frequencies import estimated_propensities
 from beliefjax.offline.pessimism import pessimistic
 from beliefjax.offline.results import Estimate, Evaluation
@@ -116,4 +116,11 @@ def improve(
     chosen, rest = TabularPolicy(table, **labels), some(log, np.flatnonzero(aside))  # type: ignore[arg-type]
     # The whole log shows every action that it takes, so none counts as unseen.
     found = evaluate(rest, chosen, discount=discount, horizon=horizon, seed=seed, unseen_limit=1)
+    # But the propensities may show that its actions were not open in every case.
+    listed = sum(lack.mass for lack in found.coverage.lacking)
+    if (
+        found.coverage.mean_weight < 1 - UNSEEN_LIMIT < 1 - listed
+        and found.coverage.lacking_mass > listed + UNSEEN_LIMIT
+    ):
+        found = evaluate(rest, chosen, discount=discount, horizon=horizon, seed=seed)
     return Improved(chosen, parameters, found)

@@ -64,6 +64,10 @@ class Evaluation:
     def _confounded(self) -> Sensitivity:
         if not self.identified:
             raise InputError("the value is not identified even with no confounding")
+        if "snpdis" not in self.estimates:
+            raise InputError(
+                "no episode follows the target to its end, so there is nothing to bound"
+            )
         return self._sensitivity
 
     def sensitivity(self, gamma: float) -> Interval:

@@ -49,13 +49,14 @@ def _axis(own: Sequence[str], size: int, spare: int) -> tuple[str, ...] | None:
 def named(name: str, given: Any, log: Log, *, probabilities: bool = True) -> Any:
     """A table [A], [O,A] or [T,O,A] with the names that it stands for. Anything else passes."""
     if isinstance(given, TabularPolicy) and not given.actions:
-        given, probabilities = given.probabilities, False
+        given = given.probabilities
     elif given is None or callable(given) or hasattr(given, "decide"):
         return given
     table = np.atleast_2d(np.asarray(validation.as_numbers(name, given), float))
     validation.check_finite(name, table)
     if probabilities:
         validation.check_distributions(name, table, may_be_zero=True)
+        table = table / table.sum(axis=-1, keepdims=True).clip(1e-300)
     (acts, seen), (rows, columns) = names(log).values(), table.shape[-2:]
     actions, observations = _axis(acts, columns, 0), () if rows == 1 else _axis(seen, rows, 1)
     if table.ndim > 3 or actions is None or observations is None:
@@ -79,9 +80,9 @@ def with_actions_of(log: Log, *policies: Any) -> Log:
     return log
 
 
-def table_for(name: str, given: TabularPolicy, steps: Steps) -> np.ndarray:
+def table_for(name: str, given: TabularPolicy, steps: Steps, missing: float = 0) -> np.ndarray:
     """[step, state, action]."""
-    table, length = given.arranged(**names(steps.log)), len(steps.counts)
+    table, length = given.arranged(**names(steps.log), missing=missing), len(steps.counts)
     if table.ndim == 3 and len(table) < length:
         raise InputError(f"{name} covers {len(table)} steps, and {length} are valued")
     return np.broadcast_to(table[:length] if table.ndim == 3 else table, steps.shape)
@@ -145,14 +146,17 @@ def target_of(given: Any, model: POMDP | None, steps: Steps) -> Target:
     if callable(given):
         found = np.asarray(given(steps.log.histories), float)
         wanted = (len(steps.log), int(steps.log.lengths.max()), steps.shape[2])
-        if found.shape != wanted:
+        if found.shape[:-1] != wanted[:2] or not steps.action.max() < found.shape[2] <= wanted[2]:
             raise InputError(f"the target gave the shape {found.shape}; it must give {wanted}")
-        rows = found[steps.episode, steps.time]
+        rows = np.pad(found[steps.episode, steps.time], ((0, 0), (0, wanted[2] - found.shape[2])))
     elif hasattr(given, "decide") and not isinstance(given, TabularPolicy):
         rows = _by_history(given, model, steps)
     else:
         table = table_for("the target", given, steps)
         return _spoken(Target(table[steps.time, steps.state, steps.action], table), steps)
+    total = rows.sum(axis=1, keepdims=True)
+    sound = (np.abs(total - 1) <= validation.SUM_TOLERANCE) & (rows >= 0).all(axis=1, keepdims=True)
+    rows = np.divide(rows, total, np.zeros(rows.shape), where=sound)
     return _spoken(Target(rows[np.arange(len(rows)), steps.action], None, rows), steps)
 
 
@@ -169,5 +173,8 @@ def _spoken(target: Target, steps: Steps) -> Target:
         seen = steps.name(steps.state[row := np.argmax(silent)])
         when = "where nothing was seen" if seen is None else f'for the observation "{seen}"'
         cause = "; is this history impossible in its model?" * (target.table is None)
+        cause += "; its steps count from 0" * (
+            target.table is not None and not target.table[0].any()
+        )
         steps.fail(row, f"the target has no probabilities that sum to 1 {when}{cause}")
     return target._replace(chosen=np.nan_to_num(target.chosen))

@@ -29,10 +29,12 @@ class TabularPolicy:
     actions: tuple[str, ...] = field(default=(), metadata={"static": True})
     uses_belief = False
 
-    def arranged(self, observations: Sequence[str], actions: Sequence[str]) -> np.ndarray:
-        """Its table for these names, with zeros for those that it lacks."""
+    def arranged(
+        self, observations: Sequence[str], actions: Sequence[str], missing: float = 0
+    ) -> np.ndarray:
+        """Its table for these names, with `missing` for those that it lacks."""
         table = np.asarray(self.probabilities, float)
-        table = np.pad(table, [(0, 0)] * (table.ndim - 2) + [(0, 1)] * 2)
+        table = np.pad(table, [(0, 0)] * (table.ndim - 2) + [(0, 1)] * 2, constant_values=missing)
         rows = {name: i for i, name in enumerate([*self.observations, None])}
         columns = {name: i for i, name in enumerate(self.actions)}
         seen = [rows.get(name, -1) if self.observations else 0 for name in (*observations, None)]
@@ -48,7 +50,7 @@ class TabularPolicy:
             axes.append(names if own <= set(names) else list(map(str, range(len(names)))))
             if not own <= set(axes[-1]):
                 raise InputError(f"the policy's {kind} are not all among the model's")
-        return TabularPolicy(jnp.asarray(self.arranged(*axes), model.dtype))
+        return TabularPolicy(jnp.asarray(self.arranged(axes[0], axes[1]), model.dtype))
 
     def check(self, model: POMDP, steps: int) -> None:
         *by_step, rows, width = self.probabilities.shape

@@ -69,3 +69,10 @@ def test_rows_are_episodes_only_when_asked(program):
 def test_a_bad_propensity_is_refused_by_its_line(program, wrong):
     Path("log.csv").write_text(LOG.replace("1,dry,water,1,0.5", f"1,dry,water,1,{wrong}", 1))
     assert "log.csv:4: the propensity" in program.refusal("evaluate log.csv --target target.csv")
+
+
+def test_supplied_values_must_cover_the_target(program):
+    Path("q.csv").write_text("observation,action,value\ndry,water,0\n")
+    line = "evaluate log.csv --target target.csv --values q.csv"
+    assert "step 1: the table of values lacks" in program.refusal(line)
+    assert program.json(f"{line} --horizon 1")["estimates"]["dm"]["value"] == 0

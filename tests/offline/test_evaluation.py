@@ -288,9 +288,9 @@ def test_decision_aware_fitting_earns_more_with_too_few_states():
     from experiments import decision_aware as study
 
     truth = study.world()
-    logs = bj.simulate(truth, 0, 1500, 8, bj.tabular_policy([0.6, 0.2, 0.2]))
+    logs = bj.simulate(truth, 2, 2000, 8, bj.tabular_policy([0.6, 0.2, 0.2]))
     plain, aware = (
-        bj.fit(logs, 2, discount=0.9, decision_weight=w, restarts=8, steps=60) for w in (0, 1)
+        bj.fit(logs, 2, discount=0.9, decision_weight=w, restarts=8, seed=2) for w in (0, 1)
     )
     assert aware.log_likelihood < plain.log_likelihood
     assert study.earned(truth, aware.model) > study.earned(truth, plain.model) + 0.5
@@ -351,3 +351,59 @@ def test_the_sepsis_policies_values(public_models):
     assert_allclose(
         np.array(best) @ world.start, [0.87514169960993, 0.80133439029634], atol=1e-10, rtol=0
     )
+
+
+def cases(actions, propensity, count=2000, **more):
+    return table(True, action=np.resize(actions, count), reward=1.0, propensity=propensity, **more)
+
+
+def test_actions_that_were_open_only_in_some_cases_are_noticed():
+    log = cases([0, 1, 1, 2], 0.5)
+    assert_allclose(bj.evaluate(log, [1 / 3] * 3, reward_range=(0, 1)).bounds, (2 / 3, 1))
+    assert_allclose(
+        bj.evaluate(log, [0.8 / 3] * 3 + [0.2], reward_range=(0, 1)).bounds, (1.6 / 3, 1)
+    )
+    log._steps["reward"] = np.resize([1, 0.6, 0.6, 0], 2000)
+    assert bj.improve(log).gain is None
+
+
+def test_rounded_probabilities_change_no_verdict():
+    assert not bj.evaluate(cases([0, 1, 2], 0.333, 900), [0.3, 0.3, 0.31, 0.09]).identified
+    assert bj.evaluate(cases([0, 1], [0.5, 0.499] * 1000), [0.5, 0.49, 0.01]).identified
+    assert bj.evaluate(
+        cases([0] * 249 + [1], np.resize([1] * 249 + [0.004], 2000)), [0.5, 0.5]
+    ).identified
+    rows = {"episode": np.arange(60).repeat(240), "action": np.arange(14_400) // 7 % 3}
+    log = table(**rows, reward=1.0, propensity=0.333)
+    assert bj.evaluate(log, [0.3332] * 3, behaviour=[0.3332] * 3).estimates[
+        "is"
+    ].value == pytest.approx(240)
+    assert "surely above 1" in bj.evaluate(log, [1 / 3] * 3).warnings[0]
+
+
+def test_a_column_of_target_probabilities_is_held_to_the_propensities_sum():
+    found = bj.evaluate(cases([0, 1], 0.5, 10, target_probability=0.46), reward_range=(0, 1))
+    assert_allclose(found.bounds, (0.92, 1))
+
+
+def test_where_no_episode_follows_the_target_nothing_is_normalised():
+    actions = np.random.default_rng(0).integers(2, size=12_000)
+    log = table(episode=np.arange(200).repeat(60), action=actions, reward=1.0, propensity=0.5)
+    found = bj.evaluate(log, [0, 1])
+    assert found.estimates["dm"].value == pytest.approx(60)
+    assert not {"snis", "snpdis"} & set(found.estimates)
+    with pytest.raises(bj.InputError, match="nothing to bound"):
+        found.sensitivity(2)
+    bounds = bj.evaluate(log, [0, 0.999, 0.001], reward_range=(0, 1)).bounds
+    assert_allclose(bounds, ((0.999 ** np.arange(1, 61)).sum(), 60))
+
+
+def test_with_discount_zero_later_steps_need_no_coverage():
+    log = table(episode=[0, 0, 1, 1], action=[0, 0, 1, 0], reward=1.0, propensity=[0.5, 1] * 2)
+    assert bj.evaluate(log, [0.5, 0.5], discount=0).estimates["is"].value == 1
+
+
+def test_an_array_s_axes_are_the_log_s_even_beside_a_model():
+    log = table(True, action=["treat", "wait"], reward=[1.0, 0], propensity=0.5)
+    model = bj.load_model("random:2,2,2").with_names(actions=["wait", "treat"])
+    assert bj.evaluate(log, [1, 0], model=model).estimates["is"].value == 1

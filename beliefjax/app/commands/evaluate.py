@@ -119,7 +119,7 @@ def run(task: Evaluate, terminal: Terminal) -> Report:
     with terminal.timing("evaluating"):
         every = evaluate(log, targets, model=model, **options)
         report = described(found := every["target"], terminal)
-        if task.gamma is not None and found.identified:
+        if task.gamma is not None and "snpdis" in found.estimates:
             _add_sensitivity(report, found, task.gamma)
     if task.out is not None:
         with table_writer(task.out) as append:

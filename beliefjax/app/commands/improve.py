@@ -7,6 +7,7 @@ from beliefjax.app.terminal import Report, Terminal
 from beliefjax.formats.files import require_writable
 from beliefjax.formats.policies.tables import write_policy_table
 from beliefjax.formats.tables.writing import require_table_name
+from beliefjax.offline.cautions import FEWEST_EFFECTIVE
 from beliefjax.offline.improvement import improve
 
 
@@ -23,6 +24,7 @@ def run(task: Improve, terminal: Terminal) -> Report:
     report.values["gain"] = gain and as_values(gain)
     if gain is not None:
         verdict = "better" if gain.interval[0] > 0 else "worse" if gain.interval[1] < 0 else None
+        verdict = None if found.evaluation.effective_sample_size < FEWEST_EFFECTIVE else verdict
         said = f"It is {verdict} than" if verdict else "They cannot tell it from"
         report.lines.insert(
             0, f"Gain on the held-out episodes: {in_words(gain)}. {said} the logged policy."

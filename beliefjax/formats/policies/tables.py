@@ -82,8 +82,11 @@ def read_policy_table(
         # A row of zeros says nothing, as for a state in which no decision is taken.
         spoken = np.flatnonzero(abs(stated).sum(axis=1))
         stated, first = stated[spoken], first[spoken]
-        stated = rescaled(stated, refuse) if chances else stated
-        whole.reshape(-1, len(actions))[situations[spoken]] = stated.toarray()
+        if chances:
+            whole.reshape(-1, len(actions))[situations[spoken]] = rescaled(stated, refuse).toarray()
+        else:
+            whole[:] = np.nan
+            whole.reshape(-1, len(actions))[situation, action] = chance
     return TabularPolicy(whole if "step" in given else whole[0], observations, actions)  # type: ignore[arg-type]
 
 

@@ -133,7 +133,7 @@ def _copy_from_header(text: IO[str], name: str, roles: Roles, spool: Path) -> _H
         first = next((line.strip()[:80] for line in lines if line.strip()), None)
         raise InputError(
             f"{name}: no row names any of the columns {', '.join(roles.sought.values())}; "
-            + (f'it starts "{first}". Map other headers with --columns' if first else "it is empty")
+            + (f'it starts "{first}". For a log, --columns maps others' if first else "it is empty")
         )
     above, separator = max(named, key=named.__getitem__)
     with open(spool, "w", encoding="utf-8", newline="") as copy:
