@@ -14,7 +14,7 @@ import numpy as np
 Slopes = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
 """From points to values, gradients, and guesses at the inverse curvature along each axis."""
 
-_MEMORY = 16
+_MEMORY = 48
 _MOST_REMEMBERED = 2**25
 WINDOW = 10
 _PATIENCE = 300

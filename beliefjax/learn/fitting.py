@@ -24,6 +24,7 @@ from beliefjax.model.log import sizes as log_sizes
 from beliefjax.model.pomdp import POMDP
 
 DISCOUNT = 0.95
+_COSTLY = 0.003
 _RESTARTS, _CLUSTERED = 128, 6
 _DECIDING_RESTARTS, _DECIDING_STEPS = 24, 300
 _FEWEST_VISITS = 0.5
@@ -41,7 +42,7 @@ def _off_the_saddle(family: Tables, settings: Settings) -> np.ndarray:
 def best_tables(family: Tables, log: Log, settings: Settings, *, from_base: bool) -> Found:
     """The race, from fresh starts, of which the first may be the family's base."""
     objective = Objective(family, log, None, family)
-    usual = 1 if from_base else _RESTARTS // 2 if objective.is_costly else _RESTARTS
+    usual = 1 if from_base else _RESTARTS // 2 if objective.cost > _COSTLY else _RESTARTS
     count = settings.count(usual, len(family.base))
     owned: Any = ()
     if count > 1:

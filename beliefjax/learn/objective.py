@@ -28,7 +28,7 @@ _MOST_STATES = 16
 _MOST_ON_HOST, _MOST_BESIDE_ACCELERATOR = 2**27, 2**22
 """Steps times states squared."""
 _MOST_LETTER_ENTRIES = 2**20
-_COMPILING, _COSTLY = 6.0, 0.003
+_COMPILING = 6.0
 
 
 class Batch(NamedTuple):
@@ -166,20 +166,23 @@ class Objective:
         convert = partial(_to_entries, self.family, self.layout)
         return points if self.direct else _in_groups(convert, 8, points)
 
-    @property
-    def is_costly(self) -> bool:
-        """Whether a point takes over a few nominal milliseconds."""
-        return self._spelled is None or self._spelled.cost > _COSTLY
+    @cached_property
+    def _general_cost(self) -> float:
+        states = _MOST_STATES if self.layout is None else self.layout.sizes[1]
+        return 1e-9 * (self.events * (40 + 10 * states + states**2) + 5000 * self.log.lengths.max())
 
-    def _worth_compiling(self, spelled: Spelled, points: int) -> bool:
+    @property
+    def cost(self) -> float:
+        """The nominal seconds that one point takes at first."""
+        return self._general_cost if self._spelled is None else self._spelled.cost
+
+    def _worth_compiling(self, points: int) -> bool:
         """Whether the general filter would by now have saved what compiling it costs."""
-        states, longest = self.layout.sizes[1], self.log.lengths.max()  # type: ignore[union-attr]
-        cost = 1e-9 * (self.events * (40 + 10 * states + states**2) + 5000 * longest)
-        self._regret += points * (spelled.cost - cost)
+        self._regret += points * (self.cost - self._general_cost)
         return self._regret > _COMPILING
 
     def _likelihoods(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if self._spelled is None or self._worth_compiling(self._spelled, len(points)):
+        if self._spelled is None or self._worth_compiling(len(points)):
             width = 1 if jax.default_backend() == "cpu" else 8
             parts = [
                 _in_groups(partial(_on_device, self.family, b), width, points) for b in self.batches

@@ -72,6 +72,14 @@ class Heat(NamedTuple):
     """The true values of points, where the climb's own are noisy."""
 
 
+class Patience(NamedTuple):
+    """When the rounds end: after a few that find no better, or after one once the race is long."""
+
+    gain: float
+    """The least that counts as better."""
+    steps: float
+
+
 Vary = Callable[[Field, int], Field]
 """From the leaders and the round's number to its field."""
 
@@ -93,29 +101,28 @@ def _survivors(now: Standing, heat: Heat) -> Standing:
     return replace(now, heat=now.heat + 1, step=0)
 
 
-def _next_round(now: Standing, vary: Vary, gain: float) -> Standing:
+def _next_round(now: Standing, vary: Vary, patience: Patience) -> Standing:
     both = Field(*map(np.concatenate, zip(now.leaders, now.field, strict=True)))
     both = both.take(both.ranking)
     leaders = both.take(np.sort(np.unique(both.origins, return_index=True)[1])[:FINALISTS])
-    gained = leaders.values[0] > now.leaders.values.max(initial=-np.inf) + gain
+    gained = leaders.values[0] > now.leaders.values.max(initial=-np.inf) + patience.gain
     idle, number = 0 if gained or now.round < 2 else now.idle + 1, now.round + 1
-    over = idle == _IDLE_ROUNDS or number == _MOST_ROUNDS
+    over = idle >= (1 if now.steps > patience.steps else _IDLE_ROUNDS) or number == _MOST_ROUNDS
     field = leaders if over else vary(leaders, number)
     unsettled = np.zeros(len(field.values), bool)
     return Standing(field, leaders, unsettled, (), FINAL if over else number, 0, 0, idle, now.steps)
 
 
 def race(
-    now: Standing, heats: list[Heat], vary: Vary | None, final: Heat, gain: float
+    now: Standing, heats: list[Heat], vary: Vary | None, final: Heat, patience: Patience
 ) -> Iterator[Standing]:
-    """The standing after each step, from which it can be run again.
-
-    A round counts as finding better if it gains this much.
-    """
+    """The standing after each step, from which it can be run again."""
     while now.round != FINAL:
         for heat in heats[now.heat :]:
             for now in _run(heat, now):  # noqa: B020
                 yield now
             now = _survivors(now, heat)
-        now = replace(now, round=FINAL, heat=0) if vary is None else _next_round(now, vary, gain)
+        now = (
+            replace(now, round=FINAL, heat=0) if vary is None else _next_round(now, vary, patience)
+        )
     yield from _run(final, now)

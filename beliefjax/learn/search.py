@@ -16,7 +16,7 @@ from beliefjax.learn.climbs import expectation_maximisation, quasi_newton
 from beliefjax.learn.curvature import MOST_PROBED, polished
 from beliefjax.learn.objective import Objective
 from beliefjax.learn.parametric import Parametric
-from beliefjax.learn.race import FINALISTS, Field, Heat, Standing, Vary, race
+from beliefjax.learn.race import FINALISTS, Field, Heat, Patience, Standing, Vary, race
 from beliefjax.learn.tables import Tables
 from beliefjax.model.validation import whole_number
 
@@ -28,6 +28,8 @@ _LEAST_SAMPLE, _SAMPLE_A_PARAMETER = 2**17, 200
 _HEATS = ((8, 0.4), (12, 0.3), (150, 0.0))
 """After the first: the most steps, and the share that goes on."""
 _PARENTS = 4
+_LONG = 25
+"""Nominal seconds."""
 _FIRST_WAVE = 16
 """So many starts race first, so that a good answer comes early."""
 _PROBE = 20
@@ -192,8 +194,10 @@ def _raced(objective: Objective, settings: Settings, points: np.ndarray, resume:
     identity = {} if store is None else _identity(objective, settings, points)
     if store is not None and resume:
         now = store.load(identity) or now
+    share = min(2 * _LEAST_SAMPLE / objective.events, 1)
+    patience = Patience(3 * _rough(objective), _LONG / (FINALISTS * share * objective.cost))
     try:
-        for now in race(now, heats, vary, final, 3 * _rough(objective)):  # noqa: B020
+        for now in race(now, heats, vary, final, patience):  # noqa: B020
             if store is not None:
                 store.save(identity, now, last=False)
             if settings.report is not None:
