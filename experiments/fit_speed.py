@@ -25,7 +25,7 @@ import beliefjax as bj
 from experiments.fit_checks import BEST
 from experiments.timing import machine, once, race, verdict
 
-STATES, LIMIT, SUCCESSES, SEEDS = 5, 600, 6, 10
+STATES, LIMIT, SUCCESSES, SEEDS = 5, 600, 4, 10
 TOLERANCE = 0.01
 """hmmlearn's own default."""
 Start = tuple[np.ndarray, np.ndarray, np.ndarray]

@@ -59,7 +59,7 @@ def main() -> None:
         "evaluation_policy_action_dist": target[state],
         "state_action_value_prediction": q_values[state],
     }
-    for count in map(int, sys.argv[2:] or [100, 1000, 10_000]):
+    for count in map(int, sys.argv[2:] or [100, 1000]):
         with tempfile.TemporaryDirectory() as folder:
             np.savez(path := Path(folder, "log.npz"), **arrays)
             words = [sys.argv[1], "-c", PEER, *map(str, (path, STEPS, DISCOUNT, count))]

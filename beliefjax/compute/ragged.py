@@ -27,3 +27,12 @@ def repeats(keys: np.ndarray) -> np.ndarray:
     again = np.ones(len(keys), bool)
     again[np.unique(keys, return_index=True)[1]] = False
     return again
+
+
+def distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`np.unique` with the inverse and the counts, but with no sort where the keys are small."""
+    if keys.max(initial=0) > 4 * len(keys):
+        return np.unique(keys, return_inverse=True, return_counts=True)
+    counts = np.bincount(keys)
+    found = np.flatnonzero(counts)
+    return found, (np.cumsum(counts > 0) - 1)[keys], counts[found]

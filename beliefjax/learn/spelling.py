@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beliefjax.compute.ragged import mixed, ranges
+from beliefjax.compute.ragged import distinct, mixed, ranges
 from beliefjax.model.histories import UNSEEN
 from beliefjax.model.log import Log
 
@@ -45,15 +45,6 @@ class Program(NamedTuple):
     weights: np.ndarray
 
 
-def _distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """`np.unique` with the inverse and the counts, but with no sort where the keys are small."""
-    if keys.max(initial=0) > 4 * len(keys):
-        return np.unique(keys, return_inverse=True, return_counts=True)
-    counts = np.bincount(keys)
-    found = np.flatnonzero(counts)
-    return found, (np.cumsum(counts > 0) - 1)[keys], counts[found]
-
-
 def _letters(log: Log, with_rewards: bool) -> tuple[Alphabet, np.ndarray]:
     rows = ranges(log._offsets, log.lengths)[1]
     action, seen = log._steps["action"][rows], log._steps["next_observation"][rows]
@@ -61,7 +52,7 @@ def _letters(log: Log, with_rewards: bool) -> tuple[Alphabet, np.ndarray]:
     if with_rewards := with_rewards and "reward" in log._steps:
         values, index = np.unique(log._steps["reward"][rows], return_inverse=True)
         keys = keys * len(values) + index
-    found, letter, _ = _distinct(keys)
+    found, letter, _ = distinct(keys)
     sample = np.zeros(len(found), int)
     sample[letter] = np.arange(len(letter))
     reward = log._steps["reward"][rows[sample]] if with_rewards else np.full(len(found), np.nan)
@@ -90,7 +81,7 @@ def spell(log: Log, states: int, *, with_rewards: bool) -> Program:
         long = (shift == 2) & (lengths > max(len(text) // _FEWEST_ABREAST, 2))
         owner, index = ranges(0 * lengths, (lengths - shift % 2) // 2)
         left = (np.cumsum(lengths) - lengths + shift % 2)[owner] + 2 * index
-        pairs, pair, counts = _distinct(text[left] * symbols + text[left + 1])
+        pairs, pair, counts = distinct(text[left] * symbols + text[left + 1])
         chosen = counts > price
         if not long.any() and (counts[chosen] - price).sum() <= _LEAST_SAVING * len(text):
             shift += 1

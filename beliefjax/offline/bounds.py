@@ -34,7 +34,7 @@ class Ranges:
                     f"the {name} range is {given}; it must be the least and then the most"
                 )
             least, most = _ANY if given is None else map(float, given)
-            values = steps.reward if name == "reward" else steps.summed(steps.reward)
+            values = steps.reward if name == "reward" else steps.returns
             slack = 1e-7 * np.abs(values)
             if (wrong := (values < least - slack) | (values > most + slack)).any():
                 row = np.argmax(wrong)
@@ -121,7 +121,7 @@ def identified_set(
 def modelled_set(steps: Steps, ranges: Ranges, found: Survey) -> tuple[float, float]:
     """The same from where the target goes in the log's own Markov model, which needs no weights."""
     assert found.occupancy is not None
-    model, nothing = Dynamics(steps, np.ones(len(steps.time), bool)), np.zeros(steps.shape[1])
+    model, nothing = Dynamics(steps, None), np.zeros(steps.shape[1])
     within, left = (
         found.occupancy * ~found.lacking,
         (found.occupancy * found.lacking).sum(axis=(1, 2)),
@@ -159,8 +159,8 @@ def guaranteed(
     least, most = ranges.whole(steps)
     if not np.isfinite([least, most]).all():
         return None
-    weights = np.exp(np.bincount(steps.episode, ratios, len(steps.lengths)).clip(max=80))
-    returns, risk = steps.summed(steps.reward).clip(least, most), (1 - level) / 2
+    weights = np.exp(steps.totals(ratios).clip(max=80))
+    returns, risk = steps.returns.clip(least, most), (1 - level) / 2
     lower = least + _least_mean(weights * (returns - least), risk)
     upper = most - _least_mean(weights * (most - returns), risk)
     return min(lower, upper, most), max(lower, upper, least)

@@ -57,14 +57,14 @@ def about_weights(steps: Steps, found: Survey, ratios: np.ndarray, estimated: bo
     """Whether the intervals can be trusted."""
     size, final = (
         found.coverage.effective_sample_size,
-        np.bincount(steps.episode, ratios, len(steps.lengths)),
+        steps.totals(ratios),
     )
     if size == 0:
         return [
             "No episode follows the target to its end, so is and pdis leave out the later steps, "
             "and nothing can be normalised."
         ]
-    returns, weights = steps.summed(steps.reward), np.exp(final - final.max())
+    returns, weights = steps.returns, np.exp(final - final.max())
     telling = weights * np.abs(returns - np.median(returns))
     telling /= max(telling.max(), 1e-300)
     said, distrust = [], "so the intervals may cover far less often than they claim."

@@ -122,7 +122,7 @@ def _shares(steps: Steps, log_weights: np.ndarray, final: np.ndarray) -> np.ndar
 def surely_positive(steps: Steps, values: np.ndarray) -> np.ndarray:
     """For each step, whether the mean of these values is surely above 0, there or over all."""
     total, squares = (np.bincount(steps.time, x) for x in (values, values**2))
-    counts = np.array(list(map(len, steps.by_time)))
+    counts = np.bincount(steps.lengths)[::-1].cumsum()[-2::-1]
 
     def sure(total: Any, squares: Any, count: Any) -> Any:
         # The spread is about 0 and not about the mean, so a few equal values prove nothing.
@@ -172,7 +172,7 @@ def survey(
 ) -> Survey:
     """`ratios` are logarithms; `ruled_out` is from `impossible_actions`, if the target is known."""
     before = steps.earlier(steps.running(ratios))
-    final = np.bincount(steps.episode, ratios, len(steps.lengths))
+    final = steps.totals(ratios)
     reached = (before > -np.inf) & (steps.discounts > 0)[steps.time]
     exits = reached * _surely_left(steps, target, ruled_out is not None)
     impossible, listed, lacking = bool(exits.any()), np.zeros(len(exits)), np.zeros(0, bool)
@@ -185,7 +185,7 @@ def survey(
     if betrayed := bool((at := surely_positive(steps, short)).any()):
         exits = exits + short * at[steps.time]
     if target.table is not None:
-        occupancy = Dynamics(steps, np.ones(len(ratios), bool)).occupancy(target.table, lacking)
+        occupancy = Dynamics(steps, None).occupancy(target.table, lacking)
         mass = (occupancy * lacking).sum()
         if impossible or betrayed:
             mass += _within(steps, before, final, exits) @ (exits - listed)

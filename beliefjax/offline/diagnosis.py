@@ -23,12 +23,12 @@ class Memory(NamedTuple):
 def _memory(
     steps: Steps, rows: np.ndarray, outcome: np.ndarray, given: np.ndarray
 ) -> Memory | None:
-    if len(rows := rows[:_MOST_STEPS]) < 2:
+    if len(rows) < 2:
         return None
     # Stretches serve as folds, so that one long episode can be tested too.
     stretch = codes(steps.episode[rows], steps.time[rows] // 50)
     fold = np.random.default_rng(0).integers(5, size=stretch.max() + 1)[stretch]
-    plain, fine = held_out(outcome[rows], codes(given[rows]), steps.pair[rows - 1], fold)
+    plain, fine = held_out(outcome, codes(given[rows]), steps.pair[rows - 1], fold)
     gains = np.bincount(stretch, np.log(fine / plain))
     return Memory(
         float(gains.sum() / len(rows)),
@@ -36,22 +36,19 @@ def _memory(
     )
 
 
-def memories(steps: Steps) -> dict[str, Memory | None]:
-    """For the next observation, the reward and the action; None where the log cannot tell."""
-    later = np.flatnonzero(steps.time > 0)
-    found = {
-        "observation": _memory(
-            steps, later[steps.following[later] != ENDED], steps.following, steps.pair
-        )
-    }
+def memories(steps: Steps, most: int = _MOST_STEPS) -> dict[str, Memory | None]:
+    """For the next observation, the reward and the action; None where the log cannot tell.
+
+    It looks at the first `most` decisions.
+    """
+    later = np.flatnonzero(steps.time[:most] > 0)
+    going = later[steps.following[later] != ENDED]
+    found = {"observation": _memory(steps, going, steps.following[going], steps.pair)}
     if "reward" in steps.columns:
-        rewards, paid = steps.reward, later[~np.isnan(steps.reward[later])]
-        edges = np.unique(rewards[paid[:_MOST_STEPS]])
-        if len(edges) > _REWARD_CLASSES:
-            edges = np.quantile(
-                rewards[paid[:_MOST_STEPS]], np.arange(1, _REWARD_CLASSES) / _REWARD_CLASSES
-            )
+        paid = later[~np.isnan(steps.reward[later])]
+        if len(edges := np.unique(rewards := steps.reward[paid])) > _REWARD_CLASSES:
+            edges = np.quantile(rewards, np.arange(1, _REWARD_CLASSES) / _REWARD_CLASSES)
         found["reward"] = _memory(steps, paid, np.searchsorted(edges, rewards), steps.pair)
     if not steps.log.passive:
-        found["action"] = _memory(steps, later, steps.action, steps.state)
+        found["action"] = _memory(steps, later, steps.action[later], steps.state)
     return found

@@ -16,32 +16,35 @@ def _share(sums: np.ndarray, counts: np.ndarray, otherwise: object = 0) -> np.nd
 
 
 class Dynamics:
-    """From the decisions marked in `used`. With `pooled`, all steps are taken to be alike."""
+    """From the decisions in `used`, or all. With `pooled`, all steps are taken to be alike."""
 
-    def __init__(self, steps: Steps, used: np.ndarray, pooled: bool = False) -> None:
-        self._steps, self._pooled = steps, pooled
-        self._rows = [rows[used[rows]] for rows in steps.by_time]
-        length, states, actions = steps.shape
-        pair, size = steps.pair[used], states * actions
-        self.visits = np.bincount(pair, minlength=size)
-        self._reward = _share(np.bincount(pair, steps.reward[used], size), self.visits)
+    def __init__(self, steps: Steps, used: np.ndarray | None, pooled: bool = False) -> None:
+        self._steps, self._pooled, edges = steps, pooled, steps.edges
+        self._counts = counts = edges.summed(used)
+        self._earned = edges.summed(steps.reward if used is None else steps.reward * used)
+        _, states, actions = steps.shape
+        self.visits = np.bincount(edges.pair, counts, size := states * actions)
+        self._reward = _share(np.bincount(edges.pair, self._earned, size), self.visits)
         # Where the horizon cuts an episode, what would have followed is not known.
-        going = used & (steps.time < length - 1)
-        self._going = np.bincount(steps.pair[going], minlength=size)
-        going &= steps.following != ENDED
-        entries = (1 / self._going[steps.pair[going]], (steps.pair[going], steps.following[going]))
-        self.moves = scipy.sparse.csr_array(entries, (size, states))
+        known = np.flatnonzero(counts[: edges.by_time[-1].start])
+        self._going = np.bincount(edges.pair[known], counts[known], size)
+        known = known[edges.following[known] != ENDED]
+        places = (edges.pair[known], edges.following[known])
+        self.moves = scipy.sparse.csr_array(
+            (counts[known] / self._going[places[0]], places), (size, states)
+        )
 
     def backup(self, time: int, later: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Q [state, action], given the next step's values; and the decisions that each rests on."""
-        steps, rows, shape = self._steps, self._rows[time], self._steps.shape[1:]
-        onward = np.append(later, 0)[steps.following[rows]]
-        usual = np.where(self._going > 0, self.moves @ later, onward.mean() if len(rows) else 0)
+        steps, edges, shape = self._steps, self._steps.edges, self._steps.shape[1:]
+        own = self._counts[now := edges.by_time[time]]
+        onward = own * np.append(later, 0)[edges.following[now]]
+        usual = np.where(self._going > 0, self.moves @ later, onward.sum() / max(own.sum(), 1))
         q_values, counts = self._reward + steps.discount * usual, self.visits
         if not self._pooled:
-            counts = np.bincount(steps.pair[rows], minlength=len(q_values))
+            counts = np.bincount(edges.pair[now], own, len(q_values))
             sums = np.bincount(
-                steps.pair[rows], steps.reward[rows] + steps.discount * onward, len(counts)
+                edges.pair[now], self._earned[now] + steps.discount * onward, len(counts)
             )
             q_values = (sums + q_values) / (counts + 1)
         q_values, visits = q_values.reshape(shape), self.visits.reshape(shape)
@@ -61,15 +64,12 @@ class Dynamics:
     def occupancy(self, table: np.ndarray, lacking: np.ndarray) -> np.ndarray:
         """[step, state, action]: where that policy goes, until it takes a lacking action."""
         steps, found, states = self._steps, np.zeros(table.shape), table.shape[1]
-        now: np.ndarray = np.bincount(steps.state[self._rows[0]], minlength=states) / len(
-            steps.lengths
-        )
-        for time, rows in enumerate(self._rows):
+        now, edges = steps.counts[0].sum(axis=1) / len(steps.lengths), steps.edges
+        for time, own in enumerate(edges.by_time):
             found[time] = now[:, None] * table[time]
             flat, counts = (found[time] * ~lacking[time]).ravel(), steps.counts[time].ravel()
-            now = np.bincount(
-                steps.following[rows] + 1, _share(flat, counts)[steps.pair[rows]], states + 1
-            )[1:]
+            moved = _share(flat, counts)[edges.pair[own]] * self._counts[own]
+            now = np.bincount(edges.following[own] + 1, moved, states + 1)[1:]
             now += (flat * (counts == 0)) @ self.moves
         return found
 
@@ -88,7 +88,7 @@ def at_decisions(steps: Steps, target: Target, q_values: np.ndarray) -> np.ndarr
     """[2, decision]: the logged action's value, and the target's mean."""
     return np.stack(
         [
-            q_values[steps.time, steps.state, steps.action],
+            q_values.ravel()[steps.cell],
             np.nan_to_num(target.mean(steps, q_values)),
         ]
     )
@@ -105,17 +105,26 @@ def cross_fitted(steps: Steps, target: Target) -> np.ndarray:
 
 def marginalised(steps: Steps, ratios: np.ndarray) -> np.ndarray:
     """Each episode's influence on the estimate of Xie, Ma and Wang (2019), which is their mean."""
-    states, shares = steps.shape[1], np.zeros(len(ratios))
-    visits = [np.bincount(steps.state[rows], minlength=states) for rows in steps.by_time]
-    now: np.ndarray = visits[0]
-    for rows, counts in zip(steps.by_time, visits, strict=True):
-        shares[rows] = _share(now, counts)[steps.state[rows]]
-        now = np.bincount(steps.following[rows] + 1, shares[rows] * ratios[rows], states + 1)[1:]
-    later, surprise = np.zeros(states), np.zeros(len(ratios))
-    for rows, counts in zip(steps.by_time[::-1], visits[::-1], strict=True):
-        earned = ratios[rows] * (
-            steps.reward[rows] + steps.discount * np.append(later, 0)[steps.following[rows]]
+    (length, states, actions), edges, visits = steps.shape, steps.edges, steps.counts.sum(axis=2)
+    weights, earned, state = (
+        edges.summed(ratios),
+        edges.summed(ratios * steps.reward),
+        edges.pair // actions,
+    )
+    shares, now = np.zeros(len(state)), visits[0]
+    for own, counts in zip(edges.by_time, visits, strict=True):
+        shares[own] = _share(now, counts)[state[own]]
+        now = np.bincount(edges.following[own] + 1, shares[own] * weights[own], states + 1)[1:]
+    later, (onward, usual) = np.zeros(states), np.zeros((2, len(state)))
+    for time in reversed(range(length)):
+        own = edges.by_time[time]
+        onward[own] = steps.discount * np.append(later, 0)[edges.following[own]]
+        later = _share(
+            np.bincount(state[own], earned[own] + weights[own] * onward[own], states), visits[time]
         )
-        later = _share(np.bincount(steps.state[rows], earned, states), counts)
-        surprise[rows] = earned - later[steps.state[rows]]
-    return steps.summed(shares * surprise + np.where(steps.time == 0, later[steps.state], 0))
+        shares[own] *= steps.discounts[time]
+        # The first state's value is a term of its own, and cancels the first step's baseline.
+        usual[own] = shares[own] * later[state[own]] * (time > 0)
+    return steps.totals(
+        shares[edges.of] * ratios * (steps.reward + onward[edges.of]) - usual[edges.of]
+    )

@@ -25,6 +25,7 @@ from beliefjax.planning.policies import TabularPolicy
 
 RESAMPLES = 1000
 UNSEEN_LIMIT = 0.1
+_TESTED = 2**17
 
 
 class _Prepared(NamedTuple):
@@ -76,7 +77,7 @@ class Evaluator:
 
     @cached_property
     def _memories(self) -> dict[str, Memory | None]:
-        return memories(self.steps)
+        return memories(self.steps, _TESTED)
 
     def _values(self, target: Target, known: bool) -> np.ndarray:
         steps, supplied = self.steps, self.q_values
@@ -119,9 +120,7 @@ class Evaluator:
         if identified and (known or self.q_values is not None):
             supplied, (q, v) = self.q_values, self._values(target, known)
             by_step.append(surprise := steps.reward - q + steps.discount * steps.later(v))
-            plain["baseline"] = first = np.bincount(
-                steps.episode, v * (steps.time == 0), len(steps.lengths)
-            )
+            plain["baseline"] = first = steps.totals(v * (steps.time == 0))
             if supplied is not None:
                 plain["dm"] = first
             elif target.table is not None and found.occupancy is not None:
@@ -131,7 +130,7 @@ class Evaluator:
                 plain["dm"] = first + influence - influence.mean()
             if target.table is not None:
                 plain["mis"] = dynamics.marginalised(steps, np.exp(ratios))
-        weighted = Quantities(ratios, by_step, [steps.summed(steps.reward)])
+        weighted = Quantities(ratios, by_step, [steps.returns])
         return _Prepared(target, ratios, found, identified, weighted, plain)
 
     def _said(self, one: _Prepared) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -188,7 +187,7 @@ class Evaluator:
     def __call__(self, targets: list[Target]) -> list[Evaluation]:
         """All share one set of resamples."""
         steps, prepared = self.steps, list(map(self._prepare, targets))
-        returns = steps.summed(steps.reward)
+        returns = steps.returns
         plain = [returns, *(terms for one in prepared for terms in one.plain.values())]
         sums, (count, *totals) = resampled(
             steps, [one.weighted for one in prepared], plain, self.resamples

@@ -44,7 +44,7 @@ def ascended(
         else jax.tree.map(lambda x: 1.0 * jnp.asarray(x), parameters)
     )
     optimizer = optimizer or optax.adam(optax.cosine_decay_schedule(0.1, max(rounds, 1)))
-    spread = np.std(steps.summed(steps.reward)[episodes]) or 1
+    spread = np.std(steps.returns[episodes]) or 1
 
     def probabilities(parameters: Any, state: Array, time: Array, allowed: Array) -> Array:
         found = logits(parameters, state.ravel(), time.ravel())

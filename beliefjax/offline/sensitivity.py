@@ -36,9 +36,7 @@ class Sensitivity:
         for factor in (1 / gamma, gamma):
             ratios = log_ratios(self.chosen, 1 / (1 + (1 / self.propensities - 1) * factor))
             ended = np.full(steps.shape[0] + 1, -np.inf)
-            np.logaddexp.at(
-                ended, steps.lengths, np.bincount(steps.episode, ratios, len(steps.lengths))
-            )
+            np.logaddexp.at(ended, steps.lengths, steps.totals(ratios))
             found.append((steps.running(ratios), np.logaddexp.accumulate(ended)))
         return found
 

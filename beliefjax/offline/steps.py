@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NoReturn
+from itertools import pairwise
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from beliefjax.compute.ragged import ranges
+from beliefjax.compute.ragged import distinct, ranges
 from beliefjax.errors import InputError
 from beliefjax.model import validation
 from beliefjax.model.histories import Histories
@@ -44,6 +45,20 @@ def faults(columns: Any) -> list[tuple[np.ndarray, str]]:
     return [
         (wrong(columns[role]), cause) for role, (wrong, cause) in rules.items() if role in columns
     ]
+
+
+class Edges(NamedTuple):
+    """The distinct combinations of a step, a state, an action and the next state, by step."""
+
+    of: np.ndarray
+    """Each decision's edge."""
+    pair: np.ndarray
+    following: np.ndarray
+    by_time: list[slice]
+
+    def summed(self, values: np.ndarray | None) -> np.ndarray:
+        """Over each edge's decisions."""
+        return np.bincount(self.of, values, len(self.pair))
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,12 +154,34 @@ class Steps:
 
     def later(self, values: np.ndarray, ended: Any = 0) -> np.ndarray:
         """For each decision, the value at the next one of its episode."""
-        return np.where(np.append(self.time[1:], 0) > 0, np.roll(values, -1), ended)
+        found = np.roll(values, -1)
+        found[self.starts - 1] = found[-1] = ended
+        return found
 
     @cached_property
     def following(self) -> np.ndarray:
         """The state of the next decision, or `ENDED`."""
         return self.later(self.state, ENDED)
+
+    @cached_property
+    def edges(self) -> Edges:
+        """A large log has far fewer of these than decisions."""
+        (length, states, actions), size = self.counts.shape, self.shape[1] + 1
+        keys, index, _ = distinct(self.cell * size + self.following + 1)
+        time, pair = np.divmod(keys // size, states * actions)
+        spans = pairwise(np.searchsorted(time, np.arange(length + 1)).tolist())
+        return Edges(index, pair, keys % size - 1, [slice(*span) for span in spans])
+
+    @cached_property
+    def returns(self) -> np.ndarray:
+        """Of each episode."""
+        return self.summed(self.reward)
+
+    def totals(self, values: np.ndarray) -> np.ndarray:
+        """Each episode's sum."""
+        found, some = np.zeros(len(self.lengths)), self.lengths > 0
+        found[some] = np.add.reduceat(values, self.starts[some])
+        return found
 
     @cached_property
     def by_time(self) -> list[np.ndarray]:
@@ -166,18 +203,22 @@ class Steps:
 
     def summed(self, values: np.ndarray) -> np.ndarray:
         """Each episode's discounted sum."""
-        return np.bincount(self.episode, self.discounts[self.time] * values, len(self.lengths))
+        return self.totals(values if self.discount == 1 else self.discounts[self.time] * values)
 
     def running(self, values: np.ndarray) -> np.ndarray:
         """The sum within its episode up to each entry."""
+        if self.lengths.min() == self.shape[0]:
+            return values.reshape(len(self.lengths), -1).cumsum(axis=1).ravel()
         total = values.astype(float)
         for rows in self.by_time[1:]:
             total[rows] += total[rows - 1]
         return total
 
-    def earlier(self, values: np.ndarray, first: Any = 0) -> np.ndarray:
-        """For each decision, the value at the one before."""
-        return np.where(self.time > 0, np.roll(values, 1), first)
+    def earlier(self, values: np.ndarray) -> np.ndarray:
+        """For each decision, the value at the one before, or 0."""
+        found = np.roll(values, 1)
+        found[self.starts[self.lengths > 0]] = 0
+        return found
 
     def name(self, state: int, action: int | None = None) -> Any:
         """A state's label, None for nothing seen; or that and an action's."""

@@ -34,7 +34,9 @@ class Target(NamedTuple):
     def mean(self, steps: Steps, values: np.ndarray) -> np.ndarray:
         """At each decision, its mean over actions of values [step, state, action]."""
         if self.table is not None:
-            return np.einsum("tsa,tsa->ts", self.table, values)[steps.time, steps.state]
+            return np.einsum("tsa,tsa->ts", self.table, values).ravel()[
+                steps.cell // steps.shape[2]
+            ]
         assert self.rows is not None
         return np.einsum("na,na->n", self.rows, values[steps.time, steps.state])
 
@@ -153,7 +155,7 @@ def target_of(given: Any, model: POMDP | None, steps: Steps) -> Target:
         rows = _by_history(given, model, steps)
     else:
         table = table_for("the target", given, steps)
-        return _spoken(Target(table[steps.time, steps.state, steps.action], table), steps)
+        return _spoken(Target(table.ravel()[steps.cell], table), steps)
     total = rows.sum(axis=1, keepdims=True)
     sound = (np.abs(total - 1) <= validation.SUM_TOLERANCE) & (rows >= 0).all(axis=1, keepdims=True)
     rows = np.divide(rows, total, np.zeros(rows.shape), where=sound)
@@ -162,6 +164,8 @@ def target_of(given: Any, model: POMDP | None, steps: Steps) -> Target:
 
 def _spoken(target: Target, steps: Steps) -> Target:
     """Refuse a target that says nothing at a decision that it reaches."""
+    if target.table is not None and (target.table.any(axis=2) | ~steps.counts.any(axis=2)).all():
+        return target
     silent = ~(
         np.abs(target.mean(steps, np.broadcast_to(1.0, steps.shape)) - 1)
         <= validation.SUM_TOLERANCE
