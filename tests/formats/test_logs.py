@@ -48,7 +48,7 @@ VARIANTS = {
     "tabs in UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "byte-order mark": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "minus sign": CLEAN.replace("-1", "−1"),
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "title": "Tiger, by episode,,,\n,,,,\n\n" + CLEAN,
     "title in Latin-1": ('5" café\n' + CLEAN).encode("latin-1"),
     "empty rows": CLEAN.replace("\n2", "\n,,,,\n\n2") + ",,,,\n",
@@ -150,7 +150,7 @@ def test_a_missing_step_is_mentioned(read):
         ("a,b\n1,2", ": no row names any"),
         ("", ": .*it is empty"),
         (b"PAR1 cut short", ": cannot be read"),
-        (gzip.compress(CLEAN.encode())[:-20], ": the gzip data are cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-20], ": the gzip data are cut short"),
     ],
 )
 def test_a_fault_is_named_with_its_line(content, message, read):
