@@ -1,3 +1,4 @@
+import itertools
 import os
 from pathlib import Path
 
@@ -8,6 +9,15 @@ from hypothesis import settings
 jax.config.update("jax_enable_x64", True)
 settings.register_profile("quick", max_examples=15, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+_tests_run = itertools.count(1)
+
+
+@pytest.fixture(autouse=True)
+def _bounded_memory():
+    """Compiled kernels would otherwise pile up to several GiB."""
+    yield
+    if next(_tests_run) % 64 == 0:
+        jax.clear_caches()
 
 
 @pytest.fixture

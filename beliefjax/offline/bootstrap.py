@@ -12,7 +12,7 @@ from beliefjax.offline.steps import Steps
 
 _MOST_MULTINOMIAL = 2**12
 """With more episodes, counts are independent and Poisson, which needs no pass over them all."""
-_ENTRIES_AT_ONCE, _COUNTS_AT_ONCE, _MOST_SUMS = 2**16, 2**20, 2**24
+_ENTRIES_AT_ONCE, _COUNTS_AT_ONCE, _MOST_SUMS = 2**15, 2**18, 2**24
 _POISSON = np.searchsorted(
     scipy.special.pdtr(np.arange(12), 1), (np.arange(2**16) + 0.5) / 2**16
 ).astype(np.uint8)
@@ -36,6 +36,12 @@ def _blocks(steps: Steps) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]
         episodes, order = np.split(order, [np.clip(_ENTRIES_AT_ONCE // width, 64, 2**12)])
         used = np.arange(width) < steps.lengths[episodes, None]
         yield episodes, np.where(used, steps.starts[episodes, None] + np.arange(width), 0), used
+
+
+def _inside(values: np.ndarray, places: np.ndarray, used: np.ndarray) -> np.ndarray:
+    found = values.take(places)
+    found[~used] = 0
+    return found
 
 
 def _counts(steps: Steps, resamples: int) -> Callable[[np.ndarray, slice], np.ndarray]:
@@ -95,8 +101,8 @@ def resampled(
     for episodes, places, used in _blocks(steps):
         each = [
             Weighted.of(
-                np.where(used, q.log_weights[places], 0).cumsum(axis=1),
-                [values[places] * used for values in q.by_step],
+                _inside(q.log_weights, places, used).cumsum(axis=1),
+                [_inside(values, places, used) for values in q.by_step],
                 [values[episodes] for values in q.final],
             )
             for q in wanted

@@ -104,7 +104,8 @@ def _surely_left(steps: Steps, target: Target, known: bool) -> np.ndarray:
         lone = np.bincount(steps.pair, minlength=own.size).reshape(own.shape) == 1
         sure = _complete(own) & ~_complete(other) & ~(lone.any(axis=1) & (steps.shape[0] > 1))
         left = np.maximum(left, np.nan_to_num(sure * (1 - other.sum(axis=1)))[steps.state])
-    return left * (left > _ROUNDING)
+    left[left <= _ROUNDING] = 0
+    return left
 
 
 def _shares(steps: Steps, log_weights: np.ndarray, final: np.ndarray) -> np.ndarray:
@@ -143,9 +144,9 @@ def _lacks(steps: Steps, masses: np.ndarray, impossible: np.ndarray) -> tuple[La
     )
 
 
-def _within(steps: Steps, before: np.ndarray, final: np.ndarray, exits: np.ndarray) -> np.ndarray:
+def _within(steps: Steps, ratios: np.ndarray, final: np.ndarray, exits: np.ndarray) -> np.ndarray:
     """By weights: the chance that the target comes to each decision, lacking nothing so far."""
-    shares = _shares(steps, before, final)
+    shares = _shares(steps, steps.earlier(steps.running(ratios)), final)
     leaving = np.bincount(steps.time, shares * exits).clip(0, 1)
     return shares * np.cumprod(np.append(1, 1 - leaving))[steps.time]
 
@@ -171,26 +172,31 @@ def survey(
     steps: Steps, target: Target, ratios: np.ndarray, ruled_out: np.ndarray | None
 ) -> Survey:
     """`ratios` are logarithms; `ruled_out` is from `impossible_actions`, if the target is known."""
-    before = steps.earlier(steps.running(ratios))
-    final = steps.totals(ratios)
-    reached = (before > -np.inf) & (steps.discounts > 0)[steps.time]
-    exits = reached * _surely_left(steps, target, ruled_out is not None)
+    final, exits = steps.totals(ratios), _surely_left(steps, target, ruled_out is not None)
+    unreached: Any = slice(0)
+    if not (np.isfinite(final).all() and steps.discounts.all()):
+        unreached = (
+            np.isinf(steps.earlier(steps.running(ratios))) | (steps.discounts == 0)[steps.time]
+        )
+    exits[unreached] = 0
     impossible, listed, lacking = bool(exits.any()), np.zeros(len(exits)), np.zeros(0, bool)
     if ruled_out is not None:
         lacking = (ruled_out | ~steps.counts.any(axis=0)) & (steps.discounts > 0)[:, None, None]
     if lacking.any():
         exits = np.maximum(exits, listed := np.nan_to_num(target.mean(steps, 1.0 * lacking)))
     # A ratio's mean is 1 but for what is lacking, so any shortfall betrays more of that.
-    short = reached * (1 - np.exp(ratios) - exits)
+    short = 1 - exits
+    short -= np.exp(ratios)
+    short[unreached] = 0
     if betrayed := bool((at := surely_positive(steps, short)).any()):
         exits = exits + short * at[steps.time]
     if target.table is not None:
         occupancy = Dynamics(steps, None).occupancy(target.table, lacking)
         mass = (occupancy * lacking).sum()
         if impossible or betrayed:
-            mass += _within(steps, before, final, exits) @ (exits - listed)
+            mass += _within(steps, ratios, final, exits) @ (exits - listed)
     else:
-        mass = (shares := _within(steps, before, final, exits)) @ exits
+        mass = (shares := _within(steps, ratios, final, exits)) @ exits
         if target.rows is None:
             coverage = _of_weights(final, np.zeros(0), (), mass)
             return Survey(coverage, impossible, betrayed, exits, None, lacking)

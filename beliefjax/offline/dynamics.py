@@ -89,7 +89,7 @@ def at_decisions(steps: Steps, target: Target, q_values: np.ndarray) -> np.ndarr
     return np.stack(
         [
             q_values.ravel()[steps.cell],
-            np.nan_to_num(target.mean(steps, q_values)),
+            target.mean(steps, q_values),
         ]
     )
 

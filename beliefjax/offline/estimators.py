@@ -51,6 +51,8 @@ class Weighted(NamedTuple):
 def log_ratios(targets: Any, propensities: Any) -> Any:
     """log(target / behaviour); -inf, with a gradient of 0, where the target never acts so."""
     xp = targets.__array_namespace__()
+    if xp is np and targets.all():
+        return np.log(ratios := targets / propensities, out=ratios)
     return xp.where(
         targets == 0, -xp.inf, xp.log(xp.where(targets == 0, 1, targets) / propensities)
     )

@@ -120,7 +120,9 @@ class Evaluator:
         if identified and (known or self.q_values is not None):
             supplied, (q, v) = self.q_values, self._values(target, known)
             by_step.append(surprise := steps.reward - q + steps.discount * steps.later(v))
-            plain["baseline"] = first = steps.totals(v * (steps.time == 0))
+            plain["baseline"] = first = np.where(
+                steps.lengths > 0, v.take(steps.starts, mode="clip"), 0
+            )
             if supplied is not None:
                 plain["dm"] = first
             elif target.table is not None and found.occupancy is not None:

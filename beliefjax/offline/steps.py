@@ -88,7 +88,7 @@ class Steps:
         episode, rows = ranges(log._offsets, lengths)
         time, state = rows - log._offsets[episode], log._steps["next_observation"][rows - 1]
         state[time == 0] = -1 if log._initial is None else log._initial[lengths > 0]
-        state = np.where(state < 0, sizes(log)["observations"], state)
+        state[state < 0] = sizes(log)["observations"]
         roles = set(log._steps) - {"action", "next_observation"}
         columns = {role: log._steps[role][rows].astype(float, copy=False) for role in roles}
         rest = (episode, time, state, log._steps["action"][rows], columns)

@@ -9,7 +9,7 @@ from hypothesis import given
 from numpy.testing import assert_allclose, assert_array_equal
 
 import beliefjax as bj
-from beliefjax.planning import frontier, stages, tree
+from beliefjax.planning import frontier, pruning, stages, tree, vectors
 from tests import oracle
 
 
@@ -32,8 +32,8 @@ def run(work):
 
 def stage_of(case, horizon):
     stage = stages.first_stage(case.reward)
-    for _ in range(horizon - 1):
-        stage = run(stages.next_stage(case.model.kernel.on_host(), case.reward, 0.9, stage))
+    for prune in ([vectors.undominated, pruning.essential] * horizon)[: horizon - 1]:
+        stage = run(stages.next_stage(case.model.kernel.on_host(), case.reward, 0.9, stage, prune))
     return stage
 
 
