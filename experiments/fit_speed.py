@@ -172,7 +172,9 @@ def ways(folder: Path) -> None:
         ("adam", optax.adam(0.2)),
         ("optax's L-BFGS", optax.lbfgs()),
     ):
-        fitted, seconds = once(lambda o=optimizer: bj.fit(log, STATES, optimizer=o))
+        fitted, seconds = once(
+            lambda o=optimizer: bj.fit(log, STATES, optimizer=o, restarts=16, steps=400)
+        )
         print(f"mvad by {name}: {fitted.log_likelihood:.2f} in {seconds:.1f} s", flush=True)
 
 
