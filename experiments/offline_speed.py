@@ -1,6 +1,6 @@
 """`evaluate` against SCOPE-RL's seven estimators with bootstrap intervals.
 
-    uv run --extra peers python -m experiments.offline_speed PYTHON_WITH_SCOPE_RL [RESAMPLES ...]
+    uv run python -m experiments.offline_speed PYTHON_WITH_SCOPE_RL [RESAMPLES ...]
 
 The peer runs in the given interpreter, on the same arrays. Both sides are handed the same table of
 values; ours also checks coverage and adds mis. Reading and importing are apart.

@@ -1,6 +1,6 @@
 """Do the logs hold what the target would do?"""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,7 +43,9 @@ class Coverage:
     lacking: tuple[Lack, ...]
     """The 100 with the most mass."""
     lacking_mass: float
-    """The probability that the target takes any such action."""
+    """The probability that the target takes any such action, named or not."""
+    unnamed_mass: float = 0.0
+    """The part that only the propensities betray, as of actions not open in every case."""
 
 
 class Survey(NamedTuple):
@@ -199,11 +201,14 @@ def survey(
         mass = (shares := _within(steps, ratios, final, exits)) @ exits
         if target.rows is None:
             coverage = _of_weights(final, np.zeros(0), (), mass)
+            coverage = replace(coverage, unnamed_mass=coverage.lacking_mass)
             return Survey(coverage, impossible, betrayed, exits, None, lacking)
         occupancy, rows = np.zeros(steps.shape), shares[:, None] * np.nan_to_num(target.rows)
         np.add.at(occupancy, (steps.time, steps.state), rows)
     assert ruled_out is not None
     spread = np.where(steps.counts > 0, occupancy / steps.counts.clip(1), 0).max(axis=(1, 2))
     coverage = _of_weights(final, spread, _lacks(steps, occupancy * lacking, ruled_out), mass)
+    if impossible or betrayed:
+        coverage = replace(coverage, unnamed_mass=max(float(mass - (occupancy * lacking).sum()), 0))
     impossible |= bool(((occupancy > 0) & lacking & ruled_out).any())
     return Survey(coverage, impossible, betrayed, exits, occupancy, lacking)

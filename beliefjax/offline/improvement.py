@@ -117,10 +117,6 @@ def improve(
     # The whole log shows every action that it takes, so none counts as unseen.
     found = evaluate(rest, chosen, discount=discount, horizon=horizon, seed=seed, unseen_limit=1)
     # But the propensities may show that its actions were not open in every case.
-    listed = sum(lack.mass for lack in found.coverage.lacking)
-    if (
-        found.coverage.mean_weight < 1 - UNSEEN_LIMIT < 1 - listed
-        and found.coverage.lacking_mass > listed + UNSEEN_LIMIT
-    ):
+    if found.coverage.unnamed_mass > UNSEEN_LIMIT:
         found = evaluate(rest, chosen, discount=discount, horizon=horizon, seed=seed)
     return Improved(chosen, parameters, found)
