@@ -30,10 +30,7 @@ class Behaviour(NamedTuple):
 
 def read_behaviour(source: Any, model: POMDP | None) -> Behaviour:
     """A pair that is left out has probability 0. With no model, labels are sorted into names."""
-    words: dict[str, Any] = {
-        kind: cells.Vocabulary(kind, getattr(model, kind)) if model else cells.OpenVocabulary(kind)
-        for kind in ("states", "actions")
-    }
+    words = cells.vocabularies(model, "states", "actions")
     decoders = {kind[:-1]: known.encode for kind, known in words.items()}
     with open_table(source, Roles(_ROLES, _ROLES)) as table:
         table.require(*_ROLES)

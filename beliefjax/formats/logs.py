@@ -174,10 +174,7 @@ def read_with_progress(
 
     The roles in `numbers` are read too. A log that is to be `valued` is checked for that.
     """
-    words: dict[str, Any] = {
-        kind: cells.Vocabulary(kind, getattr(model, kind)) if model else cells.OpenVocabulary(kind)
-        for kind in ("observations", "actions")
-    }
+    words = cells.vocabularies(model, "observations", "actions")
     decoders: dict[str, Decoder] = {"action": words["actions"].encode}
     decoders |= dict.fromkeys(["observation", "next_observation"], words["observations"].encode)
     decoders |= dict.fromkeys(numbers, cells.numbers)

@@ -112,9 +112,7 @@ def _surely_left(steps: Steps, target: Target, known: bool) -> np.ndarray:
 
 def _shares(steps: Steps, log_weights: np.ndarray, final: np.ndarray) -> np.ndarray:
     """Each decision's share of the weight at its step, that of ended episodes included."""
-    ended = np.full(steps.shape[0] + 1, -np.inf)
-    np.logaddexp.at(ended, steps.lengths, final)
-    ended, shares = np.logaddexp.accumulate(ended), np.zeros(len(log_weights))
+    ended, shares = steps.ended(final), np.zeros(len(log_weights))
     for rows, past in zip(steps.by_time, ended, strict=False):
         shift = max(log_weights[rows].max(), past, -1e300)
         weights = np.exp(log_weights[rows] - shift)

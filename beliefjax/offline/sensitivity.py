@@ -35,9 +35,7 @@ class Sensitivity:
         steps, found = self.steps, []
         for factor in (1 / gamma, gamma):
             ratios = log_ratios(self.chosen, 1 / (1 + (1 / self.propensities - 1) * factor))
-            ended = np.full(steps.shape[0] + 1, -np.inf)
-            np.logaddexp.at(ended, steps.lengths, steps.totals(ratios))
-            found.append((steps.running(ratios), np.logaddexp.accumulate(ended)))
+            found.append((steps.running(ratios), steps.ended(steps.totals(ratios))))
         return found
 
     def bounds(self, gamma: float) -> tuple[float, float]:

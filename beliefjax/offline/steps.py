@@ -205,6 +205,12 @@ class Steps:
         """Each episode's discounted sum."""
         return self.totals(values if self.discount == 1 else self.discounts[self.time] * values)
 
+    def ended(self, log_weights: np.ndarray) -> np.ndarray:
+        """From each episode's last log-weight, that of all which have ended before each step."""
+        found = np.full(self.shape[0] + 1, -np.inf)
+        np.logaddexp.at(found, self.lengths, log_weights)
+        return np.logaddexp.accumulate(found)
+
     def running(self, values: np.ndarray) -> np.ndarray:
         """The sum within its episode up to each entry."""
         if self.lengths.min() == self.shape[0]:

@@ -39,12 +39,8 @@ def read_policy_table(
     Where the table is silent the policy is all zeros, which is an error only if it is reached. With
     the `entry` "value" it holds any numbers, and is no policy.
     """
-    words: dict[str, Any] = {
-        kind[:-1]: cells.Vocabulary(kind, getattr(model, kind))
-        if model
-        else cells.OpenVocabulary(kind)
-        for kind in ("observations", "actions")
-    }
+    by_kind = cells.vocabularies(model, "observations", "actions")
+    words = {kind[:-1]: known for kind, known in by_kind.items()}
     decoders = {role: known.encode for role, known in words.items()}
     decoders |= dict.fromkeys([entry, "step"], cells.numbers)
     with open_table(source, Roles([*decoders], [*decoders])) as table:

@@ -188,3 +188,11 @@ class OpenVocabulary:
                 )
                 break
         return names, np.argsort(order)
+
+
+def vocabularies(model: Any, *kinds: str) -> dict[str, Any]:
+    """For each kind, such as "actions": the model's vocabulary, or with no model an open one."""
+    return {
+        kind: OpenVocabulary(kind) if model is None else Vocabulary(kind, getattr(model, kind))
+        for kind in kinds
+    }
