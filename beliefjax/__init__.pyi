@@ -11,6 +11,7 @@ from .formats.checkpoints import Checkpoint
 from .formats.logs import read_log, write_log
 from .formats.models import save_model
 from .formats.policies.choice import load_policy, load_solution, save_policy
+from .formats.regimes import load_regime, save_regime
 from .learn.alignment import align_states
 from .learn.custom import fit_parameters
 from .learn.fitted import Fitted
@@ -38,9 +39,13 @@ from .planning.mdp import (
 from .planning.policies import belief_policy, lookahead_policy, state_policy, tabular_policy
 from .planning.simulation import Simulated, simulate
 from .planning.vectorpolicy import VectorPolicy
+from .regimes.results import LearnedRegime, RegimeValue
+from .regimes.rules import Regime
+from .regimes.stages import Stage
 from .solving.relaxations import fast_informed_bound, qmdp
 from .solving.solution import Solution
 from .solving.solver import solve
+from .treating import learn_regime, recommend, value_regimes
 
 __all__ = [
     "POMDP",
@@ -56,11 +61,15 @@ __all__ = [
     "Histories",
     "Improved",
     "InputError",
+    "LearnedRegime",
     "Log",
     "MDPSolution",
     "Planned",
+    "Regime",
+    "RegimeValue",
     "Simulated",
     "Solution",
+    "Stage",
     "TooCostlyError",
     "Uncertainty",
     "VectorPolicy",
@@ -77,8 +86,10 @@ __all__ = [
     "fit_parameters",
     "improve",
     "initial_belief",
+    "learn_regime",
     "load_model",
     "load_policy",
+    "load_regime",
     "load_solution",
     "log_likelihood",
     "lookahead_policy",
@@ -89,8 +100,10 @@ __all__ = [
     "policy_values",
     "qmdp",
     "read_log",
+    "recommend",
     "save_model",
     "save_policy",
+    "save_regime",
     "simulate",
     "smoothed_beliefs",
     "solve",
@@ -99,5 +112,6 @@ __all__ = [
     "tabular_policy",
     "update_belief",
     "value_iteration",
+    "value_regimes",
     "write_log",
 ]

@@ -1,13 +1,61 @@
 """The kinds of argument that tasks share. Nothing here imports JAX, so that `--help` is quick."""
 
+import dataclasses
+import difflib
 import os
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationInfo
 
+from beliefjax.errors import InputError
+from beliefjax.regimes.stages import Stage
+
 STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+def choices(word: object, known: Iterable[str]) -> str:
+    """What to say of a word that is none of these."""
+    near = difflib.get_close_matches(str(word), known, 1)
+    return f'did you mean "{near[0]}"?' if near else f"use one of {', '.join(known)}"
+
+
+def plain_keys(given: dict[str, Any]) -> dict[str, Any]:
+    """In lower case, with underscores."""
+    keys = {key.lower().replace("-", "_"): value for key, value in given.items()}
+    if len(keys) < len(given):
+        raise InputError("a key is given twice, in two spellings")
+    return keys
+
+
+def require_keys(name: str, keys: Iterable[str], kind: Any) -> None:
+    """Refuse one that is no field of this dataclass."""
+    known = [field.name for field in dataclasses.fields(kind)]
+    for key in keys:
+        if key not in known:
+            raise InputError(f'{name} has no key "{key}"; {choices(key, known)}')
+
+
+def _stage(given: Any) -> Any:
+    if not isinstance(given, dict):
+        return given
+    require_keys("a stage", keys := plain_keys(given), Stage)
+    if isinstance(names := keys.get("covariates"), str):
+        keys["covariates"] = [name.strip() for name in re.split("[,+]", names) if name.strip()]
+    return {key: str(value) if isinstance(value, int) else value for key, value in keys.items()}
+
+
+def plain_word(word: Any) -> Any:
+    """A method's name, however it is cased or joined."""
+    return re.sub(r"[\s_]", "-", word.strip().lower()) if isinstance(word, str) else word
+
+
+def _saved_or_listed(regime: Any, info: ValidationInfo) -> Any:
+    if isinstance(regime, str) and regime.lower().endswith(".npz"):
+        return _beside_config(regime, info)
+    return regime if isinstance(regime, list) else [regime]
 
 
 def _beside_config(path: str, info: ValidationInfo) -> str:
@@ -95,5 +143,7 @@ MaxCost = Annotated[
 TableOut = Annotated[
     File | None, Parameter(help="Write the full result to a .csv, .tsv or .parquet file.")
 ]
+Stages = Annotated[list[Annotated[Stage, BeforeValidator(_stage)]], Field(min_length=1)]
+GivenRegime = Annotated[str | list[str | bool | int | float], BeforeValidator(_saved_or_listed)]
 Json = Annotated[bool, Parameter(help="Print one JSON object instead of a summary.")]
 Timings = Annotated[bool, Parameter(help="Say on standard error where the time went.")]

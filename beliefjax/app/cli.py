@@ -15,7 +15,7 @@ from pydantic import ValidationError
 
 from beliefjax.app import arguments
 from beliefjax.app.configs import explain, read_config
-from beliefjax.app.tasks import TASKS, Task
+from beliefjax.app.tasks import COMMANDS, Task
 from beliefjax.app.terminal import Terminal
 from beliefjax.errors import InputError
 
@@ -44,7 +44,7 @@ def _parser() -> cyclopts.App:
         help_format="plaintext",
         default_parameter=cyclopts.Parameter(negative=()),
     )
-    commands: dict[str, Callable[..., Task]] = {**TASKS, "run": _from_config}
+    commands: dict[str, Callable[..., Task]] = {**COMMANDS, "run": _from_config}
     for order, (name, task) in enumerate(commands.items()):
         app.command(task, name=name, sort_key=order)
     return app

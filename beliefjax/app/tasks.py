@@ -224,7 +224,49 @@ class Convert(ModelTask):
     """Write this policy of the model instead: as .npz, .alpha, .pg, .policy or Graphviz (.dot)."""
 
 
-TASKS: dict[str, type[Task]] = {
+@dataclass(config=a.STRICT, kw_only=True)
+class Regime(Task):
+    """Learn a treatment regime, or value given ones. Its stages need a config file."""
+
+    data: a.File
+    outcome: str
+    stages: a.Stages
+    method: (
+        Annotated[
+            Literal["q-learning", "g-estimation", "dwols", "tabular", "direct", "regression"],
+            BeforeValidator(a.plain_word),
+        ]
+        | None
+    ) = None
+    regimes: dict[str, a.GivenRegime] | None = None
+    weights: str | None = None
+    counts: str | None = None
+    subset: str | None = None
+    outcome_range: tuple[float, float] | None = None
+    pseudo_outcome: Literal["fitted", "regret"] | None = None
+    folds: Annotated[int, Field(ge=0)] = 5
+    resamples: Annotated[int, Field(ge=0)] = 1000
+    resample_size: a.Count | None = None
+    seed: a.Seed = 0
+    out: a.File | None = None
+
+
+@dataclass(config=a.STRICT)
+class Recommend(Task):
+    """The treatments that a learned regime gives to new people."""
+
+    regime: a.File
+    """What the regime task wrote."""
+    data: a.File
+    """A table with one row a person: CSV, TSV or Parquet."""
+    _: KW_ONLY
+    id: str | None = None
+    """A column that says who each person is, to copy into the result."""
+    out: a.TableOut = None
+
+
+COMMANDS: dict[str, type[Task]] = {
     task.__name__.lower(): task
-    for task in (Check, Filter, Plan, Simulate, Solve, Fit, Evaluate, Improve, Convert)
+    for task in (Check, Filter, Plan, Simulate, Solve, Fit, Evaluate, Improve, Recommend, Convert)
 }
+TASKS = COMMANDS | {"regime": Regime}

@@ -13,6 +13,11 @@ from jaxtyping import Array, PyTree
 einsum = partial(jnp.einsum, precision="highest")
 
 
+def namespace(array: Any) -> Any:
+    """NumPy for an array on the host, and otherwise `jax.numpy`."""
+    return np if isinstance(array, np.ndarray) else jnp
+
+
 def gather(table: Array, *index: Array) -> Array:
     """`table[index]` for indices known to be in range, without the cost of checking them."""
     return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)

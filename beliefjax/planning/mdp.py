@@ -17,6 +17,7 @@ from beliefjax.compute.arrays import einsum, is_concrete
 from beliefjax.compute.contraction import fixed_point
 from beliefjax.errors import InputError
 from beliefjax.model import validation
+from beliefjax.planning.greedy import first_best
 
 _Model = tuple[Array, ...]
 """Transition, reward and discount."""
@@ -71,14 +72,8 @@ def _q_values(model: _Model, values: Array) -> Array:
     return reward + discount * einsum("ast,t->as", transition, values)
 
 
-def _first_best(q_values: Array) -> Array:
-    best = q_values.max(axis=-2, keepdims=True)
-    rounding = 8 * jnp.finfo(q_values.dtype).eps * jnp.abs(best)
-    return (q_values >= best - rounding).argmax(axis=-2).astype(jnp.int32)
-
-
 def _solution(q_values: Array, error: Array) -> MDPSolution:
-    actions = _first_best(q_values)
+    actions = first_best(q_values, -2)
     values = jnp.take_along_axis(q_values, actions[..., None, :], axis=-2)[..., 0, :]
     return MDPSolution(q_values, values, actions, jax.lax.stop_gradient(error))
 
@@ -160,12 +155,12 @@ def _policy_iteration(*models: Array) -> MDPSolution:
         def improve(state: Any) -> Any:
             actions, before, _, rounds = state
             values = values_of(fixed, actions)
-            better = _first_best(_q_values(fixed, values))
+            better = first_best(_q_values(fixed, values), -2)
             # Among actions that tie, rounding could go on changing the choice for ever.
             going = (better != actions).any() & ((values - before).sum() > 0)
             return better, values, going & (rounds < _MOST_IMPROVEMENTS), rounds + 1
 
-        start = (_first_best(fixed[1]), jnp.full_like(fixed[1][0], -jnp.inf), jnp.bool(True), 0)
+        start = (first_best(fixed[1], -2), jnp.full_like(fixed[1][0], -jnp.inf), jnp.bool(True), 0)
         actions, *_ = jax.lax.while_loop(lambda state: state[2], improve, start)
         return _backed_up(model, values_of(model, actions))
 

@@ -1,5 +1,6 @@
 """`evaluate`: whether a log can value a policy, and if so, the estimates."""
 
+import math
 from dataclasses import asdict
 from typing import Any
 
@@ -23,10 +24,12 @@ def as_values(estimate: Estimate) -> dict[str, Any]:
 
 def in_words(estimate: Estimate) -> str:
     """The value, and the interval."""
-    return f"{estimate.value:.6g} ({_span(estimate.interval)})"
+    drawn = not math.isnan(estimate.interval[0])
+    return f"{estimate.value:.6g}" + f" ({span(estimate.interval)})" * drawn
 
 
-def _span(ends: Any) -> str:
+def span(ends: Any) -> str:
+    """Two ends, in words."""
     return f"{ends[0]:.6g} to {ends[1]:.6g}"
 
 
@@ -43,12 +46,12 @@ def described(found: Evaluation, terminal: Terminal) -> Report:
         lines = [f"effective sample size: {found.effective_sample_size:.6g}"]
         if (sure := found.guaranteed_interval) is not None:
             values["guaranteed_interval"] = sure
-            lines.append(f"95% interval that holds for any size of log: {_span(sure)}")
+            lines.append(f"95% interval that holds for any size of log: {span(sure)}")
     else:
         values |= {"bounds": found.bounds, "bounds_interval": found.bounds_interval}
         lines = [
             "Not identified: these logs cannot give the target's value.",
-            f"bounds: {_span(found.bounds)}; with sampling error, {_span(found.bounds_interval)}",
+            f"bounds: {span(found.bounds)}; with sampling error, {span(found.bounds_interval)}",
         ]
     values |= {
         "effective_sample_size": found.effective_sample_size,
@@ -89,7 +92,7 @@ def _add_sensitivity(report: Report, found: Evaluation, gamma: float) -> None:
     }
     report.values["sensitivity"] = values
     report.lines += [
-        f"With hidden confounding of Γ = {gamma:g}, snpdis is from {_span(bounds)}. Its comparison "
+        f"With hidden confounding of Γ = {gamma:g}, snpdis is from {span(bounds)}. Its comparison "
         f"with the logged policy turns at Γ = {turning:.4g}.",
         f"Assumed for that: {sensitivity.MODEL}",
     ]

@@ -107,6 +107,18 @@ def is_missing(label: str) -> bool:
     return label.casefold() in _MISSING
 
 
+def is_number(label: str) -> bool:
+    """With a decimal point or a decimal comma."""
+    return bool(re.fullmatch(_NUMBER, label.replace(",", ".").replace("−", "-")))
+
+
+def without_dots(column: pa.Array) -> pa.Array:
+    """SAS, Stata and SPSS write a dot for nothing."""
+    if not is_text(column):
+        return column
+    return pc.if_else(pc.equal(cells := text(column), "."), None, cells)
+
+
 class Vocabulary:
     """From labels to a model's indices. A name wins; then a name in another case; then an index."""
 
@@ -155,7 +167,7 @@ class OpenVocabulary:
             return UNSEEN
         key = label if (number := whole(label)) is None else re.sub("[.,]0*$", "", label)
         if key not in self._numbers and number is None:
-            self._fractions += bool(re.fullmatch(_NUMBER, label.replace(",", ".")))
+            self._fractions += is_number(label)
         return self._numbers.setdefault(key, len(self._numbers))
 
     def encode(self, column: pa.Array, fail: Fail) -> np.ndarray:

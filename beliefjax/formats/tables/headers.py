@@ -26,6 +26,19 @@ def plain(header: str) -> str:
     return re.sub(r"[\s_.\-\"']+", "", header).casefold()
 
 
+def _position(
+    sought: str, headers: Sequence[str], *, required: bool, named: bool = True
+) -> int | None:
+    """Of the header in any form. If a user `named` it, their own spelling wins."""
+    places = [i for i, header in enumerate(headers) if named and header == sought]
+    places = places or [i for i, header in enumerate(headers) if plain(header) == plain(sought)]
+    if required and not places:
+        raise InputError(f'no column is named "{sought}"; there are {listing(headers)}')
+    if len(places) > 1:
+        raise InputError(f'{len(places)} columns are named "{sought}"')
+    return places[0] if places else None
+
+
 @dataclass(frozen=True)
 class Roles:
     """The roles that a kind of table has, those that are needed now, and users' own headers."""
@@ -51,15 +64,10 @@ class Roles:
         """The position of each wanted role that is there."""
         found = {}
         for role, sought in self.sought.items():
-            places = [i for i, header in enumerate(headers) if plain(header) == plain(sought)]
-            if role in self.renamed:
-                places = [i for i in places if headers[i] == sought] or places
-                if not places:
-                    raise InputError(f'no column is named "{sought}"; there are {listing(headers)}')
-            if len(places) > 1 and role in self.wanted:
-                raise InputError(f'{len(places)} columns are named "{sought}"')
-            if places and role in self.wanted:
-                found[role] = places[0]
+            if (named := role in self.renamed) or role in self.wanted:
+                place = _position(sought, headers, required=named, named=named)
+                if place is not None and role in self.wanted:
+                    found[role] = place
         return found
 
     def near_misses(self, headers: Sequence[str], found: Mapping[str, int]) -> dict[str, str]:
@@ -72,3 +80,24 @@ class Roles:
             if role not in found and role not in self.renamed and plain(header) not in taken
             if re.fullmatch(_USUAL.get(role, role), plain(header))
         }
+
+
+@dataclass(frozen=True)
+class Names:
+    """The columns that a user named. Those that are not `needed` may be absent."""
+
+    known: Sequence[str]
+    needed: Sequence[str]
+
+    @property
+    def sought(self) -> dict[str, str]:
+        """Each is its own header."""
+        return {name: name for name in self.known}
+
+    def find(self, headers: Sequence[str]) -> dict[str, int]:
+        """The position of each that is there."""
+        found = {}
+        for name in self.known:
+            if (place := _position(name, headers, required=name in self.needed)) is not None:
+                found[name] = place
+        return found

@@ -22,10 +22,11 @@ import pyarrow.parquet as pq
 from beliefjax.errors import InputError, located
 from beliefjax.formats import archive, files
 from beliefjax.formats.tables.cells import unguarded
-from beliefjax.formats.tables.headers import Roles, plain
+from beliefjax.formats.tables.headers import Names, Roles, plain
 from beliefjax.model.names import listing
 
 Columns = dict[str, pa.Array]
+Sought = Roles | Names
 
 ROWS_AT_ONCE = 2**18
 _TITLE_LINES = 100
@@ -58,7 +59,7 @@ class Table:
                 self.fail(None, f"it has no {role} column; its columns are {listing(self.headers)}")
 
 
-def _typed(name: str, headers: list[str], roles: Roles, read: Any, rows: int) -> Table:
+def _typed(name: str, headers: list[str], roles: Sought, read: Any, rows: int) -> Table:
     """A table whose columns have types. `read` turns headers into record batches."""
     with located(name):
         found = roles.find(headers)
@@ -69,7 +70,9 @@ def _typed(name: str, headers: list[str], roles: Roles, read: Any, rows: int) ->
         for batch in read(chosen):
             count = len(batch)
             # Where one column alone is read, an empty cell is a step at which nothing was seen.
-            if len(chosen) > 1 and all(column.null_count for column in batch.columns):
+            # A person keeps their row, so that results line up with the frame.
+            droppable = len(chosen) > 1 and isinstance(roles, Roles)
+            if droppable and all(column.null_count for column in batch.columns):
                 empty = reduce(pc.and_, (column.is_null() for column in batch.columns))
                 dropped.append(done + np.flatnonzero(empty))
                 batch = batch.filter(pc.invert(empty))
@@ -84,7 +87,7 @@ def _typed(name: str, headers: list[str], roles: Roles, read: Any, rows: int) ->
     return Table(name, headers, found, batches(), place, rows)
 
 
-def _frame(source: Any, roles: Roles) -> Table:
+def _frame(source: Any, roles: Sought) -> Table:
     if narwhals.dependencies.is_pandas_dataframe(source):
         levels = [name for name in source.index.names if name is not None and name not in source]
         source = (source.reset_index(levels) if levels else source).rename(columns=str)
@@ -105,7 +108,7 @@ def _frame(source: Any, roles: Roles) -> Table:
     return _typed("the frame", frame.columns, roles, read, len(frame))
 
 
-def _parquet(file: Any, name: str, roles: Roles) -> Table:
+def _parquet(file: Any, name: str, roles: Sought) -> Table:
     schema = pq.read_schema(file)
     texts = [f.name for f in schema if f.type in (pa.string(), pa.large_string())]
     parquet = pq.ParquetFile(file, read_dictionary=texts, pre_buffer=False)
@@ -120,7 +123,7 @@ class _Header(NamedTuple):
     cells: int
 
 
-def _copy_from_header(text: IO[str], name: str, roles: Roles, spool: Path) -> _Header:
+def _copy_from_header(text: IO[str], name: str, roles: Sought, spool: Path) -> _Header:
     """Copy the text from the row that names most of our columns."""
     sought = {plain(header) for header in roles.sought.values()}
     lines = list(islice(text, _TITLE_LINES))
@@ -133,7 +136,8 @@ def _copy_from_header(text: IO[str], name: str, roles: Roles, spool: Path) -> _H
         first = next((line.strip()[:80] for line in lines if line.strip()), None)
         raise InputError(
             f"{name}: no row names any of the columns {', '.join(roles.sought.values())}; "
-            + (f'it starts "{first}". For a log, --columns maps others' if first else "it is empty")
+            + (f'it starts "{first}"' if first else "it is empty")
+            + ". For a log, --columns maps others" * bool(first and isinstance(roles, Roles))
         )
     above, separator = max(named, key=named.__getitem__)
     with open(spool, "w", encoding="utf-8", newline="") as copy:
@@ -157,7 +161,7 @@ def _line_of(spool: Path, row: int, single: bool) -> int:
 
 
 @contextmanager
-def _delimited(text: IO[str], name: str, roles: Roles, spool: Path) -> Iterator[Table]:
+def _delimited(text: IO[str], name: str, roles: Sought, spool: Path) -> Iterator[Table]:
     header = _copy_from_header(text, name, roles, spool)
     columns = {f"cell{i}": "VARCHAR" for i in range(header.cells + _SPARE_CELLS)}
     with duckdb.connect(config={"temp_directory": str(spool.parent)}) as database:
@@ -178,7 +182,7 @@ def _delimited(text: IO[str], name: str, roles: Roles, spool: Path) -> Iterator[
             raise InputError(f"{place}: {cause}") from None
 
 
-def _cell_table(cells: Any, name: str, roles: Roles, spool: Path, header: _Header) -> Table:
+def _cell_table(cells: Any, name: str, roles: Sought, spool: Path, header: _Header) -> Table:
     first = next(iter(cells.limit(1).fetchall()), ())
     if not any(first):
         raise InputError(f"{name}:{header.above + 1}: a quote opens and never closes")
@@ -216,7 +220,7 @@ def _cell_table(cells: Any, name: str, roles: Roles, spool: Path, header: _Heade
 
 
 @contextmanager
-def open_table(source: Any, roles: Roles) -> Iterator[Table]:
+def open_table(source: Any, roles: Sought) -> Iterator[Table]:
     """A CSV, TSV or Parquet file, gzipped or not, or a data frame."""
     name = str(source) if isinstance(source, str | os.PathLike) else None
     try:
