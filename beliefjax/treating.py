@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -36,15 +37,15 @@ def _level(level: float) -> float:
 
 
 @contextmanager
-def _study(
+def open_study(
     data: Any,
     stages: Sequence[Stage],
     outcome: str,
     method: str,
-    rows: tuple[str | None, str | None, str | None],
-    regimes: Mapping[str, given.Given],
+    rows: tuple[str | None, str | None, str | None] = (None, None, None),
+    regimes: Mapping[str, given.Given] = MappingProxyType({}),
 ) -> Iterator[tuple[Study, dict[str, list[np.ndarray]], list[str]]]:
-    """The study, what each regime gives in it, and warnings."""
+    """The study, what each regime gives in it, and warnings. `rows` is weights, counts, subset."""
     (weights, counts, subset), optional, entries, gives = rows, [], {}, {}
     needed = [*columns_of(stages), outcome, *filter(None, (weights, counts))]
     with located(f'the subset "{subset}"'):
@@ -112,7 +113,7 @@ def learn_regime(
         whole_number("seed", seed),
     )
     how = learning.Settings(method, passed == "regret", outcome_range, folds, *drawing, progress)
-    with _study(data, stages, outcome, method, (weights, counts, subset), {}) as (study, _, said):
+    with open_study(data, stages, outcome, method, (weights, counts, subset)) as (study, _, said):
         if size is not None and size > study.sample.size:
             raise InputError(
                 f"resample_size is {size:,}, and there are {study.sample.size:,} people"
@@ -145,7 +146,7 @@ def value_regimes(
     if not isinstance(regimes, Mapping) or not regimes:
         raise InputError('regimes must give each regime a name, as in {"always": [1, 1]}')
     drawing = (whole_number("resamples", resamples), whole_number("seed", seed), progress)
-    with _study(data, stages, outcome, method, (weights, counts, subset), regimes) as found:
+    with open_study(data, stages, outcome, method, (weights, counts, subset), regimes) as found:
         study, gives, said = found
         return valuing.value(study, gives, method, outcome_range, _level(level), drawing, said)
 

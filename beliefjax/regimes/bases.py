@@ -20,6 +20,11 @@ class Basis(NamedTuple):
     back: np.ndarray
     """Times coefficients of the matrix, it gives those of the terms."""
 
+    @property
+    def terms(self) -> np.ndarray:
+        """The formula's own rows."""
+        return np.linalg.inv(self.back.T) @ self.matrix
+
 
 def _triangle(matrix: np.ndarray) -> tuple[np.ndarray, int | None]:
     """R, and the first row that those before it span."""

@@ -20,8 +20,8 @@ RESTARTS, _STEPS, _WARM_STEPS = 8, 200, 40
 
 
 def bandwidth(people: int) -> float:
-    """In units of the scores' root mean square."""
-    return 0.5 * people**-0.2
+    """In units of the scores' root mean square: that of Jiang et al. (2017), for a sigmoid."""
+    return (4 / people) ** (1 / 3) * 3**0.5 / np.pi
 
 
 def _terms(stage: Any) -> Any:
@@ -80,7 +80,7 @@ def climb(
         return mean(weights, augmented(cohort, weighing, gives, q_values))
 
     def step(i: Any, state: Any) -> Any:
-        now = width if warm else width * 4 ** jnp.maximum(1 - 2 * i / steps, 0)
+        now = width if warm else width * 8 ** jnp.maximum(1 - 2 * i / steps, 0)
         slopes = jax.grad(lambda rules: -values(rules, now).sum())(state[0])
         updates, memory = optimizer.update(slopes, state[1])
         return jax.tree.map(_unit, optax.apply_updates(state[0], updates)), memory

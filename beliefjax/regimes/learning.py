@@ -1,6 +1,6 @@
 """Learn the best regime, and say how far to trust it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,9 +9,11 @@ import numpy as np
 import scipy.special
 
 from beliefjax.errors import InputError
+from beliefjax.model.names import listing
 from beliefjax.offline.results import Interval
 from beliefjax.regimes import direct
 from beliefjax.regimes.algebra import mean
+from beliefjax.regimes.bases import independent
 from beliefjax.regimes.bounds import bounds, outcome_ends
 from beliefjax.regimes.decisions import Linear
 from beliefjax.regimes.recursions import Induced, Weighing, augmented, earned, greedy, induce, weigh
@@ -170,12 +172,25 @@ def _interval(
     return tuple(_basic(value, draws, how.level)) if len(draws) else None, warnings
 
 
+def _unbalanced(study: Study) -> Iterator[str]:
+    """Of each stage where dWOLS loses its protection against a wrong baseline."""
+    for stage, models in zip(study.stages, study.models, strict=True):
+        (_, own, _), contrast = models["baseline"].basis, models["contrast"].basis
+        kept = independent(np.concatenate([own, contrast.terms]))[len(own) :]
+        if absent := [contrast.names[i - len(own)] for i in kept]:
+            yield (
+                f"the baseline of {stage.treatment} lacks {listing(absent)}, and dwols is doubly "
+                "robust only if it has every term of the contrast"
+            )
+
+
 def learn(study: Study, how: Settings, warnings: Sequence[str]) -> LearnedRegime:
     """Optimising needs support for every feasible treatment after every history."""
     ends = outcome_ends(study, how.outcome_range)
     study, evidence = examine(study)
     found, cautions = support(study, evidence, None)
     identified, warnings = not found.unsupported, [*warnings, *cautions]
+    warnings += _unbalanced(study) if how.method == "dwols" else ()
     value = interval = crossed = bootstrap = regime = None
     stages: tuple[LearnedStage, ...] = ()
     if (learned := _fitted(study, how, identified)) is not None:

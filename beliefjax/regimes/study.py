@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -59,8 +60,8 @@ class Study:
         for stage, course, models in zip(self.stages, self.courses, self.models, strict=True):
             if not models:
                 continue
-            names, matrix = _baseline_terms(models["baseline"].design, course, self.people)
-            contrast, terms = models["contrast"].design, [matrix]
+            names, terms = [*models["baseline"].basis.names], [models["baseline"].basis.terms]
+            contrast = models["contrast"].design
             for k in course.later:
                 given = f"{stage.treatment}[{course.treatments[k]}]"
                 names += [f"{given}:{name}".removesuffix(":Intercept") for name in contrast.names]
@@ -70,28 +71,42 @@ class Study:
                 require_independent(names, np.concatenate(terms)[:, rows])
 
 
-def _baseline_terms(design: Design, course: Course, people: People) -> tuple[list[str], np.ndarray]:
-    """Where people chose from sets that share no treatment, each set needs its own level."""
-    names, matrix = design.names, np.where(course.deciding, design.matrix(people), 0)
+def _choice_terms(course: Course, balanced: Model | None) -> dict[str, np.ndarray]:
+    """What a baseline needs where not all people chose among the same treatments.
+
+    Each set that shares no treatment with another needs its own level. And dWOLS weighs the open
+    treatments equally, so it is robust only beside the contrast's terms times that equal share.
+    """
+    found: dict[str, Any] = {}
     for first in sorted({course.groups[k] for k in course.later})[1:]:
         members = np.equal(course.groups, first)
-        wider = np.vstack([matrix, course.open[members].any(0)])
-        if len(matrix) in independent(wider):
-            names.append(f"choice of {' or '.join(np.array(course.treatments)[members])}")
-            matrix = wider
-    return names, matrix
+        labels = " or ".join(np.array(course.treatments)[members])
+        found[f"choice of {labels}"] = course.open[members].any(0)
+    if balanced is not None and (course.open[:, course.deciding] == 0).any():
+        shares, own = course.open / course.open.sum(0).clip(1), balanced.basis
+        for k, (name, term) in product(course.later, zip(own.names, own.terms, strict=True)):
+            found[f"share of {course.treatments[k]}:{name}"] = shares[k] * term
+    return found
 
 
-def _model(stage: Stage, key: str, course: Course, people: People, given: Collection[str]) -> Model:
+def _model(
+    stage: Stage,
+    key: str,
+    rows: np.ndarray,
+    people: People,
+    given: Collection[str],
+    spare: dict[str, np.ndarray] | None = None,
+) -> Model:
+    """Fitted to these rows. Of the `spare` terms it takes those that add something."""
     formula = getattr(stage, key) or "1"
-    rows = course.reached if key == "censoring" else course.deciding
     with located(where(stage, key, formula)):
         design = Design.of(formula, people, rows, given)
-        if key == "baseline":
-            names, matrix = _baseline_terms(design, course, people)
-        else:
-            names, matrix = design.names, design.matrix(people)
+        names, matrix = design.names, design.matrix(people)
         people.refuse(rows & ~np.isfinite(matrix).all(0), "a product of its terms is too large")
+        if spare:
+            wider = np.vstack([np.where(rows, matrix, 0), *spare.values()])
+            kept = sorted({*range(len(names)), *independent(wider)})
+            names, matrix = [[*names, *spare][i] for i in kept], wider[kept]
         return Model(design, basis(names, matrix, rows))
 
 
@@ -104,14 +119,16 @@ def choice_model(design: np.ndarray, course: Course) -> Logit:
 
 
 def _linear(
-    stage: Stage, course: Course, people: People, given: set[str], direct: bool
+    stage: Stage, course: Course, people: People, given: set[str], method: str
 ) -> tuple[dict[str, Model], Linear]:
-    keys = ["baseline", "contrast", "propensity"]
-    keys += ["tailoring"] * (direct and stage.tailoring is not None)
-    models = {key: _model(stage, key, course, people, given) for key in keys}
+    keys = ["contrast", "propensity"]
+    keys += ["tailoring"] * (method == "direct" and stage.tailoring is not None)
+    models = {key: _model(stage, key, course.deciding, people, given) for key in keys}
+    spare = _choice_terms(course, models["contrast"] if method == "dwols" else None)
+    models["baseline"] = _model(stage, "baseline", course.deciding, people, given, spare)
     censoring = None
     if course.left.any():
-        models["censoring"] = _model(stage, "censoring", course, people, given)
+        models["censoring"] = _model(stage, "censoring", course.reached, people, given)
         nobody = np.zeros((1, len(people)))
         matrix = models["censoring"].basis.matrix
         censoring = Logit(matrix, course.left[None], course.reached[None], nobody[0] > 0, nobody)
@@ -174,7 +191,7 @@ def prepare(
             models.append({})
             decisions.append(_tabular(k, course, people, timeline))
         else:
-            fitted, decision = _linear(stage, course, people, given, method == "direct")
+            fitted, decision = _linear(stage, course, people, given, method)
             models.append(fitted)
             decisions.append(decision)
     cohort = Cohort(tuple(decisions), np.nan_to_num(earned), known * 1.0)

@@ -45,8 +45,8 @@ def _learned(found: LearnedRegime) -> Report:
     ]
     lines = [*rules]
     for stage in found.stages:
-        counts = ", ".join(f"{label} to {count:,}" for label, count in stage.recommended.items())
-        lines.append(f"For {stage.treatment} it recommends {counts} people.")
+        counts = ", ".join(f"{label} {count:,}" for label, count in stage.recommended.items())
+        lines.append(f"People for whom it recommends each {stage.treatment}: {counts}")
     if not found.identified:
         return Report(values, [*_refusal(found, "the best regime's value"), *lines], rows)
     lines.append(f"value, on the data that chose it: {_with(found.value, found.interval)}")

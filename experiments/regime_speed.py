@@ -1,0 +1,96 @@
+"""1000 bootstrap refits of dWOLS against DTRreg; and the memory that a million people take.
+
+    uv run python -m experiments.regime_speed [RSCRIPT_WITH_DTRREG]
+
+The peer's time is its one call. Ours is the whole of `learn_regime`, which also checks positivity
+and cross-fits. The peer's own resamples are then refitted here, and must give its coefficients.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+import jax
+import numpy as np
+import pyarrow.csv
+import pyarrow.parquet
+
+import beliefjax as bj
+from beliefjax.regimes.recursions import induce
+from beliefjax.treating import open_study
+from experiments.program import command
+from experiments.regime_checks import confounded, formulas
+from experiments.timing import machine, race, verdict
+
+REFITS, CASES = 1000, ((200, 2), (1000, 2), (1000, 3), (10_000, 2))
+PEER = """
+words <- commandArgs(TRUE); data <- read.csv(words[1]); n <- nrow(data); B <- as.integer(words[3])
+stages <- seq_len(as.integer(words[2]))
+models <- function(text) lapply(stages, function(k) as.formula(gsub("#", k, text)))
+fit <- function(B) DTRreg::DTRreg(
+    data$Y, models("~ X#"), models("A# ~ X# + I(X#^2)"), models("~ X#"), data,
+    method = "dwols", var.estim = "bootstrap", bootstrap.controls = list(B = B, M = n))
+invisible(fit(5)); set.seed(1)
+seconds <- system.time(found <- fit(B))[["elapsed"]]
+set.seed(1); counts <- replicate(B, tabulate(sample(seq_len(n), n, replace = TRUE), n))
+writeBin(c(seconds, unlist(found$psi), t(do.call(cbind, found$psi.boot)), counts), words[4])
+"""
+
+
+def against_peer(rscript: str, folder: Path, people: int, count: int) -> float:
+    data, stages = confounded(np.random.default_rng(0), people, count), formulas(False, True, count)
+    pyarrow.csv.write_csv(data, folder / "trial.csv")
+    (folder / "peer.R").write_text(PEER)
+    words = [rscript, "peer.R", "trial.csv", str(count), str(REFITS), "found"]
+    subprocess.run(words, cwd=folder, check=True, capture_output=True)
+    cuts = np.cumsum([1, 2 * count, 2 * count * REFITS])
+    (seconds,), psi, refits, counts = np.split(np.fromfile(folder / "found"), cuts)
+    options = {"method": "dwols", "resamples": REFITS, "resample_size": people}
+    (ours,) = race(partial(bj.learn_regime, data, stages, "Y", **options))
+    own = [x for stage in ours.result.stages for x in stage.contrast.values()]
+    np.testing.assert_allclose(own, psi, atol=1e-6)
+    with open_study(data, stages, "Y", "dwols") as (study, _, _), jax.enable_x64(True):
+        refit = jax.jit(partial(induce, method="dwols", regret=True))
+        fits = jax.device_get(refit(study.cohort, counts.reshape(REFITS, people)).fits)
+    parts = zip(study.cohort.decisions, study.models, fits, strict=True)
+    own = [s.parted(fit.coefficients)[1][:, 0] @ m["contrast"].basis.back.T for s, m, fit in parts]
+    np.testing.assert_allclose(np.hstack(own).ravel(), refits, atol=1e-5)
+    print(
+        f"| {people:,} | {count} | {seconds:.2f} s | {ours.seconds * 1e3:.0f} ms "
+        f"| {seconds / ours.seconds:.0f}× | {ours.compile_seconds:.1f} s |",
+        flush=True,
+    )
+    return seconds / ours.seconds
+
+
+def at_scale(folder: Path) -> None:
+    data = confounded(np.random.default_rng(0), 10**6, 3)
+    pyarrow.parquet.write_table(data, folder / "million.parquet")
+    lines = ['task = "regime"', 'data = "million.parquet"', 'outcome = "Y"', 'method = "dwols"']
+    for stage in formulas(True, True, 3):
+        given = {key: value for key, value in asdict(stage).items() if value}
+        lines += ["[[stages]]", *(f"{key} = {json.dumps(x)}" for key, x in given.items())]
+    (folder / "million.toml").write_text("\n".join(lines))
+    ran = command(folder / "cache", "run", folder / "million.toml", "--json")
+    print(
+        f"A million people, three stages, 1000 resamples: {ran.seconds:.0f} s, "
+        f"{ran.peak / 2**30:.2f} GiB (target 4); {ran.json['stages'][0]['contrast']}"
+    )
+
+
+def main() -> None:
+    print(machine())
+    with tempfile.TemporaryDirectory() as folder:
+        if len(sys.argv) > 1:
+            print("| People | Stages | DTRreg | beliefjax | Ratio | Compiling |")
+            ratios = [against_peer(sys.argv[1], Path(folder), *case) for case in CASES]
+            verdict("dWOLS refits", ratios, 50, 50)
+        at_scale(Path(folder))
+
+
+if __name__ == "__main__":
+    main()

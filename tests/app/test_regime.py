@@ -1,0 +1,54 @@
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import beliefjax as bj
+
+CONFIGS = Path(__file__).parents[2] / "configs"
+HEAD = 'task = "regime"\ndata = "trial.csv"\noutcome = "score"\nresamples = 0\n'
+STAGE = '[[stages]]\nTreatment = "first"\ncovariates = "severity"\ncontrast = "severity"\n'
+
+
+@pytest.fixture
+def config(program):
+    shutil.copy(CONFIGS / "data" / "trial.csv", "trial.csv")
+    return Path("a.toml").write_text
+
+
+def test_a_config_learns_saves_values_and_recommends(program, config):
+    config(f'{HEAD}method = "dWOLS"\nout = "r.npz"\n{STAGE}')
+    found = program.json("run a.toml")
+    stages = [bj.Stage("first", contrast="severity")]
+    own = bj.learn_regime("trial.csv", stages, "score", method="dwols", resamples=0)
+    assert (found["value"], found["cross_fitted_value"]) == (own.value, own.cross_fitted_value)
+    assert found["stages"][0]["contrast"] == own.stages[0].contrast
+    program("recommend r.npz trial.csv --id patient --out advice.csv")
+    advice = pd.read_csv("advice.csv")
+    assert list(advice.patient) == list(pd.read_csv("trial.csv").patient)
+    assert advice["first"].value_counts().to_dict() == found["stages"][0]["recommended"]
+    config(f'{HEAD}{STAGE}[regimes]\nall = "drug"\nlearned = "r.npz"\n')
+    valued = program.json("run a.toml")["regimes"]
+    values = [one["estimates"]["ipw"]["value"] for one in valued.values()]
+    assert values[0] == pytest.approx(
+        pd.read_csv("trial.csv").query("first == 'drug'").score.mean()
+    )
+    assert valued["learned"]["differences"]["ipw"]["value"] == pytest.approx(values[1] - values[0])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            STAGE + 'baselin = "1"',
+            'stages.1: a stage has no key "baselin"; did you mean "baseline"?',
+        ),
+        ("[[stages]]\npropensity = 1", "stages.1.treatment is missing"),
+        ('method = "regression"\n' + STAGE, "only values given regimes"),
+        ('out = "trial.csv"\n' + STAGE, "this is also the data"),
+    ],
+)
+def test_a_bad_config_is_explained(program, config, text, message):
+    config(HEAD + text)
+    assert message in program.refusal("run a.toml")
