@@ -73,17 +73,21 @@ def _scores(study: Study, learned: _Learned, weighing: Weighing) -> np.ndarray:
 
 
 def _cross_fitted(study: Study, how: Settings) -> tuple[float, Interval] | None:
-    """The propensities are the whole data's: they choose no rule, and a fold may lack a cell."""
+    """The propensities are the whole data's: they choose no rule, and a fold may lack a cell.
+
+    Each fold chooses the others' rules, so where a rule is in doubt their scores covary. The
+    jackknife variance of each person's score, over the folds' rules, allows for that.
+    """
     sample, weighing = study.sample, weigh(study.cohort, study.weights)
     if not 0 < how.folds <= sample.size:
         return None
-    folds, scores = sample.folds(np.random.default_rng(how.seed), how.folds), []
-    for fold in folds:
-        learned = _learn(study, ((sample.counts - fold) * sample.weights)[None], how)
-        scores.append(_scores(study, learned, weighing)[fold > 0])
-    counts, weights = folds[folds > 0], sample.weights[np.nonzero(folds)[1]]
-    value = float(mean(counts * weights, score := np.concatenate(scores)))
-    error = np.sqrt(counts @ (weights * (score - value)) ** 2) / sample.size
+    folds = sample.folds(np.random.default_rng(how.seed), how.folds)
+    rests = ((sample.counts - fold)[None] * sample.weights for fold in folds)
+    scores = np.array([_scores(study, _learn(study, rest, how), weighing) for rest in rests])
+    value = float((folds * scores).sum(0) @ sample.weights / sample.size)
+    squares = (folds * (scores - value) ** 2).sum(0)
+    squares += sample.counts * (how.folds - 1) * scores.var(0)
+    error = np.sqrt(squares @ sample.weights**2) / sample.size
     half = float(scipy.special.ndtri((1 + how.level) / 2) * error)
     return value, (value - half, value + half)
 
