@@ -23,3 +23,7 @@ def located(place: object) -> Iterator[None]:
         yield
     except InputError as error:
         raise type(error)(f"{place}: {error}") from None
+
+
+class LostProcessError(RuntimeError):
+    """Another process of a distributed run has ended, or cannot be reached."""

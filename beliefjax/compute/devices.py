@@ -1,0 +1,75 @@
+"""Several devices, on JAX's own mesh; and how much work one device takes at once."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import AxisType, Mesh, PartitionSpec
+from jaxtyping import PyTree
+
+from beliefjax.errors import InputError
+
+_AXIS = "beliefjax"
+
+
+@contextmanager
+def on_devices(count: int | None = None) -> Iterator[None]:
+    """Inside, work is sharded over this many of the process's devices, by default all."""
+    devices = jax.local_devices()
+    if count is not None and count not in range(1, len(devices) + 1):
+        raise InputError(f"devices is {count!r}, and JAX sees {len(devices)} in this process")
+    with jax.set_mesh(Mesh(np.array(devices[:count]), (_AXIS,), axis_types=(AxisType.Auto,))):
+        yield
+
+
+def shards() -> int:
+    """Over how many devices `spread` would spread: 1 inside it, or with no mesh of ours."""
+    mesh = jax.sharding.get_abstract_mesh()
+    return mesh.shape[_AXIS] if _AXIS in mesh.auto_axes else 1
+
+
+def spread(function: Callable[..., Any], batch: PyTree, *shared: PyTree) -> PyTree:
+    """`function(batch, *shared)`, where each device takes a share of the rows. Call it under jit.
+
+    The last row is repeated until they divide evenly.
+    """
+    count, total = shards(), len(jax.tree.leaves(batch)[0])
+    if count == 1 or total < 2:
+        return function(batch, *shared)
+
+    def pad(leaf: jax.Array) -> jax.Array:
+        return jnp.pad(leaf, [(0, -total % count)] + [(0, 0)] * (leaf.ndim - 1), "edge")
+
+    rows = PartitionSpec(_AXIS)
+    specs = (rows, *[PartitionSpec()] * len(shared))
+    # Each device branches on its own rows, and none speaks to another.
+    each = jax.shard_map(function, in_specs=specs, out_specs=rows, check_vma=False)
+    return jax.tree.map(lambda leaf: leaf[:total], each(jax.tree.map(pad, batch), *shared))
+
+
+@cache
+def memory() -> int | None:
+    """An accelerator's bytes, or None on a CPU."""
+    device = jax.local_devices()[0]
+    if device.platform == "cpu":
+        return None
+    return (device.memory_stats() or {}).get("bytes_limit", 2**33)
+
+
+def working(entries: int) -> int:
+    """A chunk that suits a CPU's cache; on an accelerator, as many for each 256 MiB that it has."""
+    return entries * _times(2**28)
+
+
+def held(entries: int) -> int:
+    """What may be kept at once on a CPU; on an accelerator, as many for each 8 GiB that it has."""
+    return entries if memory() is None else max(entries * _times(2**28) // 32, 1)
+
+
+def _times(unit: int) -> int:
+    """A power of two, so that shapes do not depend on a few bytes."""
+    return 1 << max(((memory() or 0) // unit).bit_length() - 1, 0)

@@ -1,0 +1,117 @@
+"""Data in pieces, which are gone through again and again, and of which few are in memory."""
+
+import pickle
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+from typing import Any, Generic, TypeVar
+
+import jax
+
+from beliefjax.compute import processes
+from beliefjax.errors import InputError
+
+T, U = TypeVar("T"), TypeVar("U")
+
+
+def ahead(items: Iterable[T]) -> Iterator[T]:
+    """The same, with the next one made on another thread meanwhile. JAX's contexts stay here."""
+    source = ((item,) for item in items)
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, source, None)
+        while (found := coming.result()) is not None:
+            coming = pool.submit(next, source, None)
+            yield found[0]
+
+
+class Spool(Generic[T]):
+    """A list in a temporary file with no name, which even a killed program leaves no trace of."""
+
+    def __init__(self, items: Iterable[T] = ()) -> None:
+        self._file, self._lock = tempfile.TemporaryFile(), threading.Lock()  # noqa: SIM115
+        self._starts = [0]
+        weakref.finalize(self, self._file.close)
+        for item in items:
+            self.append(item)
+
+    def append(self, item: T) -> None:
+        """Write it out."""
+        with self._lock:
+            try:
+                self._file.seek(self._starts[-1])
+                pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
+                self._file.flush()
+            except OSError as error:
+                raise InputError(
+                    f"{tempfile.gettempdir()}: {error.strerror}; a large log needs room for "
+                    "temporary files, and the variable TMPDIR names another folder"
+                ) from error
+            self._starts.append(self._file.tell())
+
+    def __len__(self) -> int:
+        return len(self._starts) - 1
+
+    def __getitem__(self, index: int) -> T:
+        with self._lock:
+            self._file.seek(self._starts[index])
+            return pickle.load(self._file)
+
+    def __iter__(self) -> Iterator[T]:
+        return ahead(map(self.__getitem__, range(len(self))))
+
+
+def added(one: Any, other: Any) -> Any:
+    """Leaf by leaf."""
+    return jax.tree.map(add, one, other)
+
+
+@dataclass(frozen=True)
+class Stream(Generic[T]):
+    """This process's pieces, of which there is at least one."""
+
+    _pieces: Callable[[], Iterator[T]]
+    count: int
+    shared: bool = False
+    """Whether other processes hold the rest, and make the same calls of `fold` in turn."""
+
+    @staticmethod
+    def of(pieces: "list[U] | Spool[U]", shared: bool = False) -> "Stream[U]":
+        """From those in memory, or on disk."""
+        return Stream(pieces.__iter__, len(pieces), shared)
+
+    def __iter__(self) -> Iterator[T]:
+        return self._pieces()
+
+    def map(self, function: Callable[..., U], *others: Iterable[Any]) -> "Stream[U]":
+        """Of each piece, and those of `others`. It is done again on every pass, unless `kept`.
+
+        A lone piece is done at once, and stays in memory.
+        """
+        found = Stream(lambda: map(function, self, *others), self.count, self.shared)
+        return found.kept() if self.count == 1 and not self.shared else found
+
+    def kept(self) -> "Stream[T]":
+        """Worked out once."""
+        pieces: list[T] | Spool[T] = [] if self.count == 1 else Spool()
+
+        def keep() -> None:
+            for piece in self:
+                pieces.append(piece)
+
+        processes.together(keep, self.shared)
+        return replace(self, _pieces=pieces.__iter__)
+
+    def fold(
+        self, function: Callable[..., U], *others: Iterable[Any], merge: Callable[[U, U], U] = added
+    ) -> U:
+        """The sum, or another `merge`, of `function` over the pieces of every process."""
+
+        def own() -> U:
+            return reduce(merge, map(function, self, *others))
+
+        return reduce(merge, processes.together(own, self.shared))
