@@ -5,12 +5,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
+from warnings import warn
 
 import numpy as np
 import pyarrow as pa
 
 from beliefjax.errors import InputError, located
 from beliefjax.formats.people import open_people
+from beliefjax.model.names import listing
 from beliefjax.model.validation import whole_number
 from beliefjax.offline.results import Interval
 from beliefjax.regimes import given, learning, valuing
@@ -47,6 +49,10 @@ def open_study(
 ) -> Iterator[tuple[Study, dict[str, list[np.ndarray]], list[str]]]:
     """The study, what each regime gives in it, and warnings. `rows` is weights, counts, subset."""
     (weights, counts, subset), optional, entries, gives = rows, [], {}, {}
+    if not all(isinstance(one, str) for one in (outcome, *(x for x in rows if x is not None))):
+        raise InputError(
+            "outcome, weights and counts name columns, and subset is a condition in text"
+        )
     needed = [*columns_of(stages), outcome, *filter(None, (weights, counts))]
     with located(f'the subset "{subset}"'):
         needed += [] if subset is None else parse(subset).names
@@ -59,7 +65,8 @@ def open_study(
         for name, regime in regimes.items():
             with located(name):
                 entries[name] = given.resolve(regime, stages, people, timeline)
-        study, warnings = prepare(people, stages, outcome, timeline, sample, method), []
+        study = prepare(people, stages, outcome, timeline, sample, method)
+        warnings = list(study.doubts())
         for name in regimes:
             with located(name):
                 gives[name] = given.gives(entries[name], study)
@@ -160,6 +167,10 @@ def recommendations(regime: Regime, data: Any, labels: Sequence[str] = ()) -> di
         for name in columns_read(rules[0]):
             if name in absent and rules[0].treatment in absent:
                 raise InputError(f'{people.source}: the first rule needs a column named "{name}"')
+        treatments = [rule.treatment for rule in rules]
+        if unmet := [name for name in dict.fromkeys(absent) if name not in treatments]:
+            cause = "so the rules that need it recommend nothing"
+            warn(f"{people.source}: it has no column {listing(unmet)}, {cause}", stacklevel=3)
         empty = dict.fromkeys(absent, Column(np.full(len(people), np.nan)))
         headers = {**people.headers, **{name: name.casefold() for name in absent}}
         people = replace(people, columns={**people.columns, **empty}, headers=headers)

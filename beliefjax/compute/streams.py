@@ -16,7 +16,8 @@ import jax
 from beliefjax.compute import processes
 from beliefjax.errors import InputError
 
-T, U = TypeVar("T"), TypeVar("U")
+T = TypeVar("T")
+U = TypeVar("U")
 
 
 def ahead(items: Iterable[T]) -> Iterator[T]:

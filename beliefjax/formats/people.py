@@ -30,10 +30,11 @@ def _column(table: Table, name: str, pieces: list[pa.Array]) -> Column:
     if pa.types.is_nested(pieces[0].type):
         table.fail(None, f"{name} holds lists, and must hold one number or label in each row")
     column = cells.without_dots(pa.chunked_array(pieces).combine_chunks())
+    negated = name.startswith("-") and not table.headers[table.roles[name]].startswith("-")
     try:
-        return Column(cells.numbers(column, fail))
+        return Column((-1 if negated else 1) * cells.numbers(column, fail))
     except InputError:
-        if _measured(column):
+        if negated or _measured(column):
             raise
     vocabulary = cells.OpenVocabulary(f"levels of {name}")
     codes = vocabulary.encode(column, fail)

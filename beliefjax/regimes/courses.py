@@ -1,7 +1,7 @@
 """Who had which decision, what was open to them, and who left."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,23 +9,26 @@ from beliefjax.errors import InputError, located
 from beliefjax.model.names import listing
 from beliefjax.regimes.expressions import evaluate, require_finite, require_labels
 from beliefjax.regimes.people import People, positions
-from beliefjax.regimes.stages import Stage, formulas
+from beliefjax.regimes.stages import Stage, Timeline, formulas
 from beliefjax.regimes.syntax import parse
 
 MOST_TREATMENTS = 32
 
 
 class Course(NamedTuple):
-    """One stage. The arrays are those of a `Decision`."""
+    """One stage."""
 
     treatments: tuple[str, ...]
     took: np.ndarray
     open: np.ndarray
     reached: np.ndarray
+    """[n]: who was treated here or later, or was excused."""
     left: np.ndarray
     utility: np.ndarray
     absent: np.ndarray
     """[n]: who has an outcome, no treatment, and no condition that says why."""
+    waiting: np.ndarray
+    """[n]: who came as far as the next stage's covariates, and was not excused from it."""
     groups: tuple[int, ...]
     """For each treatment, the first that it can be compared with, directly or through others."""
 
@@ -33,6 +36,17 @@ class Course(NamedTuple):
     def deciding(self) -> np.ndarray:
         """[n]."""
         return np.logical_or.reduce(self.took)
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Those of a `Decision`."""
+        return self.took, self.open, self.left, self.utility
+
+    @property
+    def risks(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Who could leave and who did: after this treatment, and then just before the next."""
+        early = self.left & ~self.waiting
+        return [(self.reached, early), (self.waiting, self.left & self.waiting)]
 
     @property
     def later(self) -> tuple[int, ...]:
@@ -107,14 +121,23 @@ def _utility(stage: Stage, people: People, needed: np.ndarray) -> np.ndarray:
     return np.nan_to_num(values)
 
 
-def courses(stages: Sequence[Stage], people: People, known: np.ndarray) -> list[Course]:
+def _arrived(stage: Stage, people: People, fresh: Sequence[str]) -> Any:
+    """Whose options are known; or where all have the same, whose covariates are."""
+    conditions = [x for x in (stage.eligible, *stage.feasible.values()) if x is not None]
+    columns = [holds(x, people) for x in conditions] or [people.columns[x].values for x in fresh]
+    return ~np.isnan(columns).any(0) if columns else np.zeros(len(people), bool)
+
+
+def courses(
+    stages: Sequence[Stage], people: People, known: np.ndarray, timeline: Timeline
+) -> list[Course]:
     """One with no outcome, as `known` has it, left after the last stage that they reached."""
     for stage in stages:
         for place, node in formulas(stage).items():
             with located(place):
                 require_labels(node, people)
     found: list[Course] = []
-    treated_later = reached_later = np.zeros(len(people), bool)
+    treated_later = reached_later = waiting = np.zeros(len(people), bool)
     for k, stage in reversed(list(enumerate(stages))):
         treatments, took, is_open, excused = _choices(stage, people)
         filled = people.columns[stage.treatment].known
@@ -125,8 +148,9 @@ def courses(stages: Sequence[Stage], people: People, known: np.ndarray) -> list[
         )
         reached = filled | excused | reached_later
         left = reached & ~reached_later & ~known
-        utility = _utility(stage, people, took.any(0) & ~left)
-        arrays = (took, is_open, reached, left, utility, known & ~reached)
+        utility = _utility(stage, people, filled & ~left)
+        arrays = (took, is_open, reached, left, utility, known & ~reached, waiting & reached)
         found.insert(0, Course(treatments, *arrays, _groups(is_open)))
         treated_later, reached_later = treated_later | took.any(0), reached
+        waiting = ~excused & (reached | known | _arrived(stage, people, timeline.fresh(k)))
     return found

@@ -4,6 +4,7 @@ Each model is fitted under many weightings [rows, n] at once: resamples, folds o
 """
 
 from dataclasses import dataclass, field
+from math import prod
 from typing import Any, NamedTuple
 
 import jax
@@ -28,17 +29,38 @@ class Fit(NamedTuple):
     """[rows]: whether the weights leave a contrast undetermined."""
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Shares:
+    """A table's counterpart of a `Logit` with one option."""
+
+    cell: Any
+    open: Any
+    took: Any
+    cells: int = field(metadata={"static": True})
+
+    def chances(self, weights: Any) -> tuple[Any, Any]:
+        """The share of each one's cell who took the option, and the rest."""
+        took, could = (sums_by(weights * x, self.cell, self.cells) for x in (self.took, self.open))
+        share = self.open * (took / could.clip(_NEVER))[:, self.cell]
+        return share, 1 - share
+
+
 @dataclass(frozen=True)
 class _Decision:
     took: Any
     """[K, n]; all false for one who had no decision."""
     open: Any
     """[K, n], likewise."""
-    reached: Any
-    """[n]: who could leave after this stage."""
     left: Any
-    """[n]: who did, and so has no outcome."""
+    """[n]: who left after this stage, and so has no outcome."""
     utility: Any
+    censoring: tuple[Logit | Shares, ...]
+    """A model of each moment at which some left."""
+
+    def staying(self, weights: Any) -> Any:
+        """The fitted probability of not leaving."""
+        return prod(model.chances(weights)[1].clip(_NEVER) for model in self.censoring)
 
     @property
     def deciding(self) -> Any:
@@ -60,7 +82,6 @@ class Linear(_Decision):
     tailoring: Any
     """Or None, for the contrast."""
     propensity: Logit
-    censoring: Logit | None
     later: tuple[int, ...] = field(metadata={"static": True})
     """The treatments with a contrast: all but the first of each set that are ever open together."""
 
@@ -73,10 +94,6 @@ class Linear(_Decision):
         """For each treatment, its fitted probability."""
         found = self.spread(*self.propensity.chances(weights))
         return [chance * is_open for chance, is_open in zip(found, self.open, strict=True)]
-
-    def staying(self, weights: Any) -> Any:
-        """The fitted probability of not leaving."""
-        return 1 if self.censoring is None else self.censoring.chances(weights)[1].clip(_NEVER)
 
     def parted(self, coefficients: Any) -> tuple[Any, Any]:
         """Those of the baseline [rows, terms], and of the contrasts [rows, later, terms]."""
@@ -137,12 +154,6 @@ class Tabular(_Decision):
         """For each treatment, its share of the history."""
         counts = self._sums(weights)[..., 1:]
         return self._each(counts / counts.sum(-1, keepdims=True).clip(_NEVER))
-
-    def staying(self, weights: Any) -> Any:
-        """The share who did not leave."""
-        weights = weights * self.reached
-        leaving = self._sums(weights * self.left) / self._sums(weights).clip(_NEVER)
-        return (1 - self.reached * leaving[:, self.history, self._treatment()]).clip(_NEVER)
 
     def regress(self, weights: Any, response: Any, method: str = "tabular") -> Fit:
         """A cell that a resample or a fold leaves empty is unusable, and borrows a wider mean."""

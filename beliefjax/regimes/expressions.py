@@ -1,13 +1,13 @@
 """What a formula's arithmetic, comparisons and conditions come to, for each person."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import reduce
 
 import numpy as np
 
 from beliefjax.errors import InputError
 from beliefjax.model.names import listing
-from beliefjax.regimes.people import Column, People, positions
+from beliefjax.regimes.people import Column, People, is_word, positions
 from beliefjax.regimes.syntax import Node
 
 _ARITHMETIC: dict[str, Callable[..., np.ndarray]] = {
@@ -88,17 +88,29 @@ def require_finite(node: Node, values: np.ndarray, people: People, needed: np.nd
     people.fail(wrong, f"{node.text} is not a finite number")
 
 
+def _comparisons(node: Node, people: People) -> Iterator[tuple[Node, Column, Node]]:
+    """Each name that is compared with a number or a label; its column; and that."""
+    for one in node.walk():
+        for name, label in (one.parts, one.parts[::-1]) if one.kind in ("==", "!=") else ():
+            if name.kind == "name" and label.kind in ("label", "number"):
+                yield name, people.columns[name.value], label
+
+
 def require_labels(node: Node, people: People) -> None:
     """Refuse a comparison with a label that nobody has, which is most likely misspelt."""
-    for one in node.walk():
-        if one.kind in ("==", "!="):
-            for name, label in (one.parts, one.parts[::-1]):
-                if name.kind != "name" or label.kind not in ("label", "number"):
-                    continue
-                column = people.columns[name.value]
-                if label.kind == "label" or column.levels is not None:
-                    levels, _ = column.coded()
-                    if positions([label.value], levels)[0] < 0:
-                        raise InputError(
-                            f"{name.text} is never {label.text}; it is {listing(levels)}"
-                        )
+    for name, column, label in _comparisons(node, people):
+        if label.kind == "label" or column.levels is not None:
+            levels, _ = column.coded()
+            if positions([label.value], levels)[0] < 0:
+                raise InputError(f"{name.text} is never {label.text}; it is {listing(levels)}")
+
+
+def require_kinds(node: Node, people: People) -> None:
+    """Among new people a label may be absent; but words in place of numbers are another coding."""
+    for name, column, label in _comparisons(node, people):
+        levels, _ = column.coded()
+        if levels and all(is_word(x) != is_word(label.value) for x in levels):
+            raise InputError(
+                f"{people.source}: the regime compares {name.text} with {label.text}, and here it "
+                f"is {listing(levels)}"
+            )

@@ -1,6 +1,6 @@
 """What a regime that the user gives would do for each person in a study."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -21,7 +21,10 @@ Entry = str | Node | Rule
 
 
 def _entries(regime: Given, stages: Sequence[Stage]) -> Sequence[Any]:
-    entries = rules_of(regime) if isinstance(regime, Regime) else regime
+    entries: Any = getattr(regime, "regime", regime)
+    entries = rules_of(entries) if isinstance(entries, Regime) else entries
+    if isinstance(entries, Mapping):
+        raise InputError("it must be a list, with the first stage's treatment first")
     if isinstance(entries, str) or not isinstance(entries, Sequence | np.ndarray):
         entries = [entries]
     if len(entries) != len(stages):

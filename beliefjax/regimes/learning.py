@@ -75,8 +75,8 @@ def _scores(study: Study, learned: _Learned, weighing: Weighing) -> np.ndarray:
 def _cross_fitted(study: Study, how: Settings) -> tuple[float, Interval] | None:
     """The propensities are the whole data's: they choose no rule, and a fold may lack a cell.
 
-    Each fold chooses the others' rules, so where a rule is in doubt their scores covary. The
-    jackknife variance of each person's score, over the folds' rules, allows for that.
+    Each fold chooses the others' rules, so where a rule is in doubt their scores covary. Half
+    the jackknife variance of each person's score, over the folds' rules, allows for that.
     """
     sample, weighing = study.sample, weigh(study.cohort, study.weights)
     if not 0 < how.folds <= sample.size:
@@ -86,7 +86,7 @@ def _cross_fitted(study: Study, how: Settings) -> tuple[float, Interval] | None:
     scores = np.array([_scores(study, _learn(study, rest, how), weighing) for rest in rests])
     value = float((folds * scores).sum(0) @ sample.weights / sample.size)
     squares = (folds * (scores - value) ** 2).sum(0)
-    squares += sample.counts * (how.folds - 1) * scores.var(0)
+    squares += sample.counts * (how.folds - 1) / 2 * scores.var(0)
     error = np.sqrt(squares @ sample.weights**2) / sample.size
     half = float(scipy.special.ndtri((1 + how.level) / 2) * error)
     return value, (value - half, value + half)
@@ -117,9 +117,10 @@ def _rule(study: Study, k: int, learned: _Learned) -> Rule:
     return TableRule(*shared, levels, histories, learned.gives[k][:, 0, rows].argmax(0))
 
 
-def _basic(estimate: np.ndarray | float, draws: np.ndarray, level: float) -> list:
-    """The draws' errors, reflected. They are not shrunk by √(m/n), which would undercover."""
-    return (2 * estimate - np.quantile(draws, [(1 + level) / 2, (1 - level) / 2], 0)).T.tolist()
+def _basic(estimate: np.ndarray | float, draws: np.ndarray, shrink: float, level: float) -> list:
+    """The draws' errors, reflected."""
+    errors = np.quantile(draws, [(1 + level) / 2, (1 - level) / 2], 0) - estimate
+    return (estimate - shrink * errors).T.tolist()
 
 
 def _stage(
@@ -136,10 +137,10 @@ def _stage(
         main = basis.back @ decision.parted(learned.induced.fits[k].coefficients)[0][0]
         baseline = dict(zip(basis.names, main.tolist(), strict=True))
         if bootstrap is not None and learned.rules is None:
-            size, _, drawn = bootstrap.after(k + 1, how.resample_size)
+            size, _, drawn, shrink = bootstrap.after(k + 1, how.resample_size)
             if count := len(drawn[k]):
                 ends = _basic(
-                    effects, _coefficients(study, k, drawn[k]).reshape(count, -1), how.level
+                    effects, _coefficients(study, k, drawn[k]).reshape(count, -1), shrink, how.level
                 )
                 intervals = dict(zip(names, map(tuple, ends), strict=True))
     counts = (learned.gives[k][:, 0] @ study.sample.counts).tolist()
@@ -166,14 +167,14 @@ def _fitted(study: Study, how: Settings, identified: bool) -> _Learned | None:
 def _interval(
     value: float, bootstrap: Bootstrap, how: Settings
 ) -> tuple[Interval | None, list[str]]:
-    draws = bootstrap.after(0, how.resample_size).value
+    _, draws, _, shrink = bootstrap.after(0, how.resample_size)
     lost, warnings = how.resamples - len(draws), []
     if lost > 0.01 * how.resamples:
         warnings.append(
             f"{lost:,} of {how.resamples:,} resamples left a contrast undetermined and were "
             "dropped, so the intervals may be too narrow; a term rests on very few people"
         )
-    return tuple(_basic(value, draws, how.level)) if len(draws) else None, warnings
+    return tuple(_basic(value, draws, shrink, how.level)) if len(draws) else None, warnings
 
 
 def _unbalanced(study: Study) -> Iterator[str]:
@@ -194,6 +195,11 @@ def learn(study: Study, how: Settings, warnings: Sequence[str]) -> LearnedRegime
     study, evidence = examine(study)
     found, cautions = support(study, evidence, None)
     identified, warnings = not found.unsupported, [*warnings, *cautions]
+    warnings += [
+        f"only direct reads the tailoring of {stage.treatment}; here its contrast makes the rule"
+        for stage in study.stages
+        if stage.tailoring is not None and how.method != "direct"
+    ]
     warnings += _unbalanced(study) if how.method == "dwols" else ()
     value = interval = crossed = bootstrap = regime = None
     stages: tuple[LearnedStage, ...] = ()

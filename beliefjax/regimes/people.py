@@ -26,6 +26,11 @@ def _loose(label: str) -> str | float:
         return label
 
 
+def is_word(label: str) -> bool:
+    """Whether it has no digit, and is no truth value."""
+    return isinstance(_loose(label), str) and not any(map(str.isdigit, label))
+
+
 def positions(labels: Sequence[str], levels: Sequence[str]) -> np.ndarray:
     """Where each label is among the levels, as spelled or else in another case or form; or -1."""
     exact = {level: i for i, level in enumerate(levels)}

@@ -76,10 +76,10 @@ def standardise(
     later, carried = cohort.outcome, cohort.known
     stages = zip(cohort.decisions, weighing.stayed, gives, strict=True)
     for stage, stayed, give in reversed(list(stages)):
-        later = later + stage.utility
+        later, carried = later + stage.utility, carried * stayed
         q_values.insert(0, stage.regress(weights * (carried * stage.deciding), later).q_values)
         later = xp.where(stage.deciding, pick(give, q_values[0]), later)
-        carried = xp.where(stage.deciding, 1, carried * stayed)
+        carried = xp.where(stage.deciding, 1, carried)
     return q_values, mean(weights * carried, later)
 
 
@@ -92,12 +92,18 @@ def ratios(cohort: Cohort, weighing: Weighing, gives: Gives) -> list[Any]:
 
 
 def augmented(cohort: Cohort, weighing: Weighing, gives: Gives, q_values: list[list[Any]]) -> Any:
-    """Each person's doubly robust score: V_k = Q(h, d) + ratio_k (U_k + V_{k+1} − Q(h, A))."""
-    score = cohort.outcome
-    stages = zip(cohort.decisions, ratios(cohort, weighing, gives), gives, q_values, strict=True)
-    for stage, ratio, give, q in reversed(list(stages)):
-        residual = score + stage.utility - pick(stage.took, q)
-        score = stage.deciding * pick(give, q) + ratio * residual
+    """Each person's doubly robust score: V_k = Q(h, d) + ratio_k (U_k + V_{k+1} − Q(h, A)).
+
+    For one with no decision, what the stage before foresaw stands in for Q.
+    """
+    xp, foreseen = namespace(cohort.outcome), [mean(cohort.known, earned(cohort))]
+    for stage, q in zip(cohort.decisions, q_values, strict=True):
+        foreseen[-1] = xp.where(stage.deciding, pick(stage.took, q), foreseen[-1])
+        foreseen.append(foreseen[-1] - stage.utility)
+    score, factors = cohort.outcome, ratios(cohort, weighing, gives)
+    for k, stage in reversed(list(enumerate(cohort.decisions))):
+        expected = xp.where(stage.deciding, pick(gives[k], q_values[k]), foreseen[k])
+        score = expected + factors[k] * (score + stage.utility - foreseen[k])
     return score
 
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from beliefjax.compute.devices import spread
 from beliefjax.regimes import direct
 from beliefjax.regimes.algebra import mean, pick, total
 from beliefjax.regimes.decisions import Cohort, Linear
@@ -14,8 +15,8 @@ from beliefjax.regimes.recursions import Induced, augmented, greedy, induce, wei
 from beliefjax.regimes.resampling import Progress, Resampler, smaller_size
 from beliefjax.regimes.study import Study
 
-_DOUBT = 10.828
-"""χ² with one degree of freedom at 0.999. A margin within it leaves the best treatment in doubt."""
+_DOUBT = 3.841
+"""χ² with one degree of freedom at 0.95. A margin within it leaves the best treatment in doubt."""
 _SAME_SIZE = 1.05
 
 
@@ -26,12 +27,13 @@ class Draws(NamedTuple):
     value: np.ndarray
     effects: list[np.ndarray]
     """For each stage, [resamples, later treatments, terms], in its orthonormal basis."""
+    shrink: float = 1
+    """What their errors are multiplied by."""
 
 
-@partial(jax.jit, static_argnames=("method", "regret"))
-def refit(
+def _refit(
     weights: Any, arrays: tuple[Cohort, list], rules: Any, width: Any, *, method: str, regret: bool
-) -> tuple[Any, list[Any], Any, list[Any]]:
+) -> tuple[Any, list[Any], Any, Any]:
     """Values, contrasts, which rows are sound; and each person's margin's sum of squared errors."""
     cohort, margins = arrays
     fits, (value, *_) = induce(cohort, weights, method, regret)
@@ -49,7 +51,13 @@ def refit(
         errors.append(
             jnp.where(sound[:, None], (pick(sides, fit.q_values) - margin) ** 2, 0).sum(0)
         )
-    return value, effects, sound, errors
+    return value, effects, sound, jnp.stack(errors)[None]
+
+
+@partial(jax.jit, static_argnames=("method", "regret"))
+def refit(weights: Any, arrays: Any, rules: Any, width: Any, *, method: str, regret: bool) -> Any:
+    """Each device takes some resamples, and has its own sums of squares."""
+    return spread(partial(_refit, method=method, regret=regret), weights, arrays, rules, width)
 
 
 def _margins(induced: Induced) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -91,18 +99,19 @@ class Bootstrap:
         kept, errors, count = [], 0, 0
         for (value, effects, sound, squares), rows in self._resampler.blocks(self._kernel, size):
             kept.append([x[:rows][sound[:rows]] for x in (value, *effects)])
-            errors, count = errors + np.array(squares), count + sound.sum()
+            errors, count = errors + squares.sum(0), count + sound.sum()
         value, *effects = map(np.concatenate, zip(*kept, strict=True))
         self._drawn.append(Draws(size, value, effects))
         return np.divide(errors, max(count, 1))
 
     def after(self, k: int, size: int | None) -> Draws:
         """For what depends on the maxima from stage k on. `size` overrides the data's choice."""
-        slack = _SAME_SIZE if size is None else 1
+        slack, doubt = _SAME_SIZE if size is None else 1, max(self._doubts[k:], default=0)
         if size is None or k == len(self._doubts):
-            size = smaller_size(self._sample.size, max(self._doubts[k:], default=0))
-        for draws in self._drawn:
-            if size / slack <= draws.size <= size * slack:
-                return draws
-        self._draw(size)
-        return self._drawn[-1]
+            size = smaller_size(self._sample.size, doubt)
+        near = [draws for draws in self._drawn if size / slack <= draws.size <= size * slack]
+        if not near:
+            self._draw(size)
+        draws = near[0] if near else self._drawn[-1]
+        # With no doubt √(m/n) is exact; with nothing but doubt it would undercover.
+        return draws._replace(shrink=(draws.size / self._sample.size) ** ((1 - doubt) / 2))

@@ -1,7 +1,6 @@
 """The bootstrap: every model refitted under many weightings at once, in compiled code."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +8,7 @@ import jax
 import numpy as np
 
 from beliefjax.compute.chunks import bucket
-from beliefjax.regimes.decisions import Tabular
+from beliefjax.compute.devices import shards, working
 from beliefjax.regimes.sample import Sample
 
 Progress = Callable[[str, float, float | None], None]
@@ -24,13 +23,7 @@ def padded(arrays: Any, people: int) -> Any:
     def pad(leaf: np.ndarray) -> np.ndarray:
         return np.pad(leaf, [(0, 0)] * (leaf.ndim - 1) + [(0, bucket(people) - people)])
 
-    def widen(node: Any) -> Any:
-        node = jax.tree.map(pad, node)
-        return (
-            replace(node, histories=bucket(node.histories)) if isinstance(node, Tabular) else node
-        )
-
-    return jax.device_put(jax.tree.map(widen, arrays, is_leaf=lambda x: isinstance(x, Tabular)))
+    return jax.device_put(jax.tree.map(pad, arrays))
 
 
 def smaller_size(people: int, undecided: float) -> int:
@@ -53,11 +46,13 @@ class Resampler:
         """Blocks of one shape, each with the number of its rows that count."""
         random, width = np.random.default_rng([self._seed, size]), bucket(self._people)
         most = max(_WEIGHTS_AT_ONCE // width, _FEWEST_ROWS if width <= 2**18 else 1)
-        rows = -(-self._resamples // -(-self._resamples // most))
+        blocks = -(-self._resamples // (working(most) * shards()))
+        rows = -(-self._resamples // (blocks * shards())) * shards()
         for done in range(0, self._resamples, rows):
             weights = np.zeros((rows, width))
             counts = self._sample.resampled(random, rows, size)
             np.multiply(counts, self._sample.weights, out=weights[:, : self._people])
+            weights[self._resamples - done :] = 0
             yield weights, min(rows, self._resamples - done)
 
     def blocks(

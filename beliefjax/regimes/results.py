@@ -115,6 +115,7 @@ def assumptions(study: Study, method: str, ends: Interval | None) -> tuple[str, 
         if absent := counts @ course.absent:
             found.append(
                 f"The {absent:,} with no {name} had no such decision, and keep their own outcome."
+                + " Only eligible can keep a rule from advising such people." * (not stage.eligible)
             )
     if ends is not None:
         found.append(f"For the bounds, no outcome could be under {ends[0]:g} or over {ends[1]:g}.")

@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from beliefjax.errors import InputError
+from beliefjax.model.names import listing
 from beliefjax.regimes.courses import conditions, holds
+from beliefjax.regimes.expressions import require_kinds
 from beliefjax.regimes.people import Column, People, distinct_rows
 from beliefjax.regimes.recursions import greedy
 from beliefjax.regimes.syntax import parse
@@ -60,7 +62,7 @@ class LinearRule(_Rule):
     def _either(self) -> str:
         (first, later), names, (constant, *slopes) = (
             self.treatments,
-            self.design.names,
+            self.design.literal_names,
             self.coefficients[1],
         )
         if not any(slopes):
@@ -83,7 +85,7 @@ class LinearRule(_Rule):
             return
         yield "give the feasible treatment with the highest score:"
         for label, row in zip(self.treatments, self.coefficients, strict=True):
-            yield f"  {label}: {_sum(row, self.design.names) if row.any() else 0}"
+            yield f"  {label}: {_sum(row, self.design.literal_names) if row.any() else 0}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,6 +139,8 @@ def columns_read(rule: Rule) -> list[str]:
 
 def decide(rule: Rule, people: People) -> np.ndarray:
     """Each one's treatment, `NO_DECISION` or `NO_ANSWER`."""
+    for condition in filter(None, (rule.eligible, *rule.feasible.values())):
+        require_kinds(parse(condition), people)
     eligible = holds(rule.eligible, people)
     feasible = np.array([holds(one, people) for one in conditions(rule.feasible, rule.treatments)])
     options = feasible.sum(0)
@@ -147,20 +151,24 @@ def decide(rule: Rule, people: People) -> np.ndarray:
     )
 
 
+def _warn(people: People, whom: np.ndarray, cause: str, what: str) -> None:
+    warnings.warn(
+        f"{people.place(int(people.rows[whom.argmax()]))}: {cause}; no {what} is recommended for "
+        f"{whom.sum():,} of {len(people):,} people",
+        stacklevel=5,
+    )
+
+
 def _explain(rule: Rule, people: People, unanswered: np.ndarray, first: bool) -> None:
     """Empty cells at a later stage are no cause for a warning: that stage has yet to come."""
     names = columns_read(rule)
     filled = np.array([people.columns[name].known for name in names]).reshape(-1, len(people))
     if (told := unanswered & (first | filled.all(0))).any():
-        cells = people.cells(names, row := int(told.argmax()))
+        cells = people.cells(names, int(told.argmax()))
         empty = [name for name, label in cells.items() if label is None]
         history = ", ".join(f"{name} is {label}" for name, label in cells.items())
         cause = f"{empty[0]} is empty" if empty else f"the regime has never seen that {history}"
-        warnings.warn(
-            f"{people.place(int(people.rows[row]))}: {cause}; no {rule.treatment} is recommended "
-            f"for {told.sum():,} of {len(people):,} people",
-            stacklevel=4,
-        )
+        _warn(people, told, cause, rule.treatment)
 
 
 @dataclass(frozen=True, repr=False)
@@ -183,7 +191,10 @@ class Regime:
 def rules_of(regime: Regime) -> tuple[Rule, ...]:
     """The first stage's first."""
     if not isinstance(regime, Regime):
-        raise InputError(f"expected a regime that was learned or loaded, not {regime!r:.60}")
+        raise InputError(
+            f"expected a regime that was learned or loaded, not {regime!r:.60}"
+            + "; pass its .regime" * hasattr(regime, "regime")
+        )
     return regime._rules
 
 
@@ -197,7 +208,15 @@ def recommended(regime: Regime, people: People) -> list[np.ndarray]:
         found.append(chosen := np.where(waiting, NO_ANSWER, decide(rule, people)))
         _explain(rule, people, (chosen == NO_ANSWER) & ~waiting, len(found) == 1)
         given = people.columns[rule.treatment]
-        waiting = waiting | ((chosen == NO_ANSWER) & ~given.known)
+        strange = (chosen != NO_DECISION) & (given.among(rule.treatments) == -2)
+        if strange.any() and len(found) < len(rules_of(regime)):
+            _warn(
+                people,
+                strange,
+                f"{rule.treatment} is none of {listing(rule.treatments)}",
+                "later treatment",
+            )
+        waiting = waiting | strange | ((chosen == NO_ANSWER) & ~given.known)
         filled = given.filled_from(Column.of(chosen, rule.treatments))
         names = [
             n for n, header in people.headers.items() if header == people.headers[rule.treatment]

@@ -57,12 +57,18 @@ def where(stage: Stage, key: str, text: object) -> str:
 
 def columns_of(stages: Sequence[Stage]) -> list[str]:
     """Every column that the stages name."""
+    if not isinstance(stages, Sequence) or not all(isinstance(one, Stage) for one in stages):
+        raise InputError('stages must be a list, such as [beliefjax.Stage("a1")]')
     if not 1 <= len(stages) <= MOST_STAGES:
         raise InputError(f"there must be from 1 to {MOST_STAGES} stages")
     names = []
     for stage in stages:
         if isinstance(stage.covariates, str):
             raise InputError(f"the covariates of {stage.treatment} must be a list of columns")
+        if not isinstance(stage.feasible, Mapping):
+            raise InputError(
+                f"feasible must map each treatment of {stage.treatment} to a condition"
+            )
         names += [*(stage.covariates or ()), stage.treatment, stage.utility]
         names += [name for node in formulas(stage).values() for name in node.names]
     return [name for name in names if name is not None]

@@ -1,30 +1,25 @@
 """From people and what the user says of each stage, to the arrays that the estimators read."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from beliefjax.compute.chunks import bucket
 from beliefjax.errors import InputError, located
-from beliefjax.regimes.bases import Basis, basis, independent, require_independent
+from beliefjax.regimes import leaving
+from beliefjax.regimes.bases import require_independent
 from beliefjax.regimes.courses import Course, courses, holds
 from beliefjax.regimes.decisions import Cohort, Decision, Linear, Tabular
 from beliefjax.regimes.expressions import require_finite, require_labels
 from beliefjax.regimes.logit import Logit
 from beliefjax.regimes.people import People
 from beliefjax.regimes.sample import Sample
-from beliefjax.regimes.stages import Stage, Timeline, where
+from beliefjax.regimes.stages import Stage, Timeline
 from beliefjax.regimes.syntax import parse
-from beliefjax.regimes.terms import Design
-
-
-class Model(NamedTuple):
-    """A formula, as it was fitted."""
-
-    design: Design
-    basis: Basis
+from beliefjax.regimes.terms import Model, fitted_terms
 
 
 @dataclass(frozen=True)
@@ -54,6 +49,26 @@ class Study:
         if len(later) == 1:
             return names
         return [f"{stage.treatment}[{label}]:{name}" for label in later for name in names]
+
+    def doubts(self) -> Iterator[str]:
+        """Where an empty treatment may not mean that there was no decision."""
+        for stage, before, course in zip(
+            self.stages[1:], self.courses, self.courses[1:], strict=False
+        ):
+            name, count = stage.treatment, self.sample.counts @ course.absent
+            if (
+                stage.eligible is not None
+                and (wrong := course.absent & (holds(stage.eligible, self.people) == 1)).any()
+            ):
+                yield (
+                    f"{self.sample.counts @ wrong:,} people are eligible for {name} and have an "
+                    "outcome but no treatment; they are taken to have had no such decision"
+                )
+            elif count and before.left.any():
+                yield (
+                    f"some with no {name} have an outcome and some have none, and one model of "
+                    f"leaving serves them and the treated; say who had a decision with eligible"
+                )
 
     def require_estimable(self) -> None:
         """Refuse a regression whose contrasts the data cannot tell from its other terms."""
@@ -89,27 +104,6 @@ def _choice_terms(course: Course, balanced: Model | None) -> dict[str, np.ndarra
     return found
 
 
-def _model(
-    stage: Stage,
-    key: str,
-    rows: np.ndarray,
-    people: People,
-    given: Collection[str],
-    spare: dict[str, np.ndarray] | None = None,
-) -> Model:
-    """Fitted to these rows. Of the `spare` terms it takes those that add something."""
-    formula = getattr(stage, key) or "1"
-    with located(where(stage, key, formula)):
-        design = Design.of(formula, people, rows, given)
-        names, matrix = design.names, design.matrix(people)
-        people.refuse(rows & ~np.isfinite(matrix).all(0), "a product of its terms is too large")
-        if spare:
-            wider = np.vstack([np.where(rows, matrix, 0), *spare.values()])
-            kept = sorted({*range(len(names)), *independent(wider)})
-            names, matrix = [[*names, *spare][i] for i in kept], wider[kept]
-        return Model(design, basis(names, matrix, rows))
-
-
 def choice_model(design: np.ndarray, course: Course) -> Logit:
     """Of which treatment was given."""
     later = list(course.later)
@@ -119,26 +113,23 @@ def choice_model(design: np.ndarray, course: Course) -> Logit:
 
 
 def _linear(
-    stage: Stage, course: Course, people: People, given: set[str], method: str
+    stages: Sequence[Stage], course: Course, people: People, given: set[str], method: str
 ) -> tuple[dict[str, Model], Linear]:
-    keys = ["contrast", "propensity"]
+    """`stages` are this one, and the next if there is one."""
+    stage, keys = stages[0], ["contrast", "propensity"]
     keys += ["tailoring"] * (method == "direct" and stage.tailoring is not None)
-    models = {key: _model(stage, key, course.deciding, people, given) for key in keys}
+    models = {key: fitted_terms(stage, key, course.deciding, people, given) for key in keys}
     spare = _choice_terms(course, models["contrast"] if method == "dwols" else None)
-    models["baseline"] = _model(stage, "baseline", course.deciding, people, given, spare)
-    censoring = None
-    if course.left.any():
-        models["censoring"] = _model(stage, "censoring", course.reached, people, given)
-        nobody = np.zeros((1, len(people)))
-        matrix = models["censoring"].basis.matrix
-        censoring = Logit(matrix, course.left[None], course.reached[None], nobody[0] > 0, nobody)
+    models["baseline"] = fitted_terms(stage, "baseline", course.deciding, people, given, spare)
+    censoring = leaving.by_formulas(stages, course, people, given)
+    models |= {f"censoring {i}": model for i, (model, _) in enumerate(censoring)}
     return models, Linear(
-        *course[1:6],
+        *course.arrays,
+        censoring=tuple(logit for _, logit in censoring),
         baseline=models["baseline"].basis.matrix,
         contrast=models["contrast"].basis.matrix,
         tailoring=models["tailoring"].basis.matrix if "tailoring" in models else None,
         propensity=choice_model(models["propensity"].basis.matrix, course),
-        censoring=censoring,
         later=course.later,
     )
 
@@ -147,7 +138,8 @@ def _tabular(k: int, course: Course, people: People, timeline: Timeline) -> Tabu
     for name in timeline.fresh(k):
         people.refuse(course.deciding & ~people.columns[name].known, f"{name} is empty")
     index, count = people.histories(timeline.history(k))
-    return Tabular(*course[1:6], history=index, histories=count)
+    censoring = leaving.by_table(k, course, people, timeline)
+    return Tabular(*course.arrays, censoring, history=index, histories=bucket(count))
 
 
 def chosen(people: People, subset: str | None) -> People:
@@ -176,22 +168,16 @@ def prepare(
     known = ~np.isnan(earned)
     if not known.any():
         raise InputError(f"{people.source}: {outcome} is empty in every row")
-    found = courses(stages, people, known)
+    found = courses(stages, people, known, timeline)
     given = {people.headers[stage.treatment] for stage in stages}
     models, decisions = list[dict[str, Model]](), list[Decision]()
-    for k, (stage, course) in enumerate(zip(stages, found, strict=True)):
-        if stage.censoring is None:
-            people.refuse(
-                course.left,
-                f"{outcome} is empty",
-                f'to weigh those who stayed, give {stage.treatment} a censoring formula ("1" if '
-                f'leaving was at random); to drop the rest, set subset to "known({outcome})"',
-            )
+    for k, course in enumerate(found):
+        leaving.require_formulas(stages[k : k + 2], course, people, outcome)
         if method == "tabular":
             models.append({})
             decisions.append(_tabular(k, course, people, timeline))
         else:
-            fitted, decision = _linear(stage, course, people, given, method)
+            fitted, decision = _linear(stages[k : k + 2], course, people, given, method)
             models.append(fitted)
             decisions.append(decision)
     cohort = Cohort(tuple(decisions), np.nan_to_num(earned), known * 1.0)

@@ -12,8 +12,8 @@ from beliefjax.regimes.bases import basis, independent
 from beliefjax.regimes.decisions import Decision, Linear
 from beliefjax.regimes.logit import Logit
 from beliefjax.regimes.recursions import Gives
-from beliefjax.regimes.study import Model, Study, choice_model
-from beliefjax.regimes.terms import Design
+from beliefjax.regimes.study import Study, choice_model
+from beliefjax.regimes.terms import Model
 
 MOST_LISTED = 20
 _NONE, _THIN, _NOTABLE_SHARE, _IMBALANCED = 1e-5, 0.01, 0.01, 1e-3
@@ -51,7 +51,7 @@ def _blamed(model: Model, logits: np.ndarray) -> list[str]:
     """The columns whose terms move these logits most."""
     _, matrix, back = model.basis
     spread = np.linalg.norm(np.linalg.inv(back)[1:], axis=0)
-    blame = np.abs(back @ (matrix @ logits.T)).max(1) * spread
+    blame = (np.abs(back @ (matrix @ logits.T)).max(1) * spread)[: len(model.design.terms)]
     terms = [model.design.terms[i] for i in np.flatnonzero(blame > 0.2 * blame.max())]
     return replace(model.design, terms=tuple(terms)).columns
 
@@ -67,13 +67,11 @@ def _hopeless(
 def _suspects(study: Study, k: int) -> Model | None:
     """The terms of the outcome's model, if a score test shows that they predict the treatment."""
     models, course = study.models[k], study.courses[k]
-    a, b = models["baseline"].design, models["contrast"].design
-    terms = tuple(dict.fromkeys(a.terms + b.terms))
-    design = Design(terms, {**a.levels, **b.levels}, a.treatments + b.treatments)
+    design = models["baseline"].design | models["contrast"].design
     matrix = np.where(course.deciding, design.matrix(study.people), 0)
     if len(kept := independent(matrix)) == 1:
         return None
-    design = replace(design, terms=tuple(terms[i] for i in kept))
+    design = replace(design, terms=tuple(design.terms[i] for i in kept))
     model = Model(design, basis(design.names, matrix[kept], course.deciding))
     counts = study.sample.counts[None] * 1.0
     alone, _ = choice_model(model.basis.matrix[:1], course).settled(counts)
@@ -104,17 +102,24 @@ def _by_formulas(study: Study, k: int, stage: Linear) -> tuple[Linear, Evidence]
     chances = np.concatenate(replace(stage, propensity=logit).chances(weights))
     if (untried := _hopeless(chances, stage.open, drift, weights[0])).any():
         blame("propensity", model, logit, drift)
-    if stage.censoring is not None:
-        logit, drift = stage.censoring.settled(weights)
-        stage = replace(stage, censoring=logit)
-        if (lost := _hopeless(stage.staying(weights), logit.open, drift, weights[0])[0]).any():
-            blame("censoring", models["censoring"], logit, drift)
+    censoring = []
+    for i, unsettled in enumerate(stage.censoring):
+        assert isinstance(unsettled, Logit)
+        logit, drift = unsettled.settled(weights)
+        censoring.append(logit)
+        if (gone := _hopeless(logit.chances(weights)[1], logit.open, drift, weights[0])[0]).any():
+            lost = lost | gone
+            blame("censoring", models[f"censoring {i}"], logit, drift)
+    stage = replace(stage, censoring=tuple(censoring))
     return stage, Evidence(chances, untried, lost, list(dict.fromkeys(columns)), warnings)
 
 
 def _by_table(study: Study, k: int, stage: Decision) -> tuple[Decision, Evidence]:
     chances, columns = np.concatenate(stage.chances(study.weights)), study.timeline.history(k)
-    untried, lost = stage.open & (chances == 0), stage.staying(study.weights)[0] < 1e-14
+    untried, lost = (
+        stage.open & (chances == 0),
+        (stage.staying(study.weights) * study.weights**0)[0] < 1e-14,
+    )
     warnings = [
         f"{name} has {count:,} values, each a history of its own; sort it into a few bins, or use "
         "a regression method"

@@ -62,6 +62,7 @@ class _Parser:
             raise InputError("it ends too soon")
         found = self._tokens[self._at]
         hint = "; put a name with spaces in `backticks`" if found.lastgroup != "mark" else ""
+        hint = '; for %in%, join comparisons with "or"' if found[0] == "%" else hint
         raise InputError(f'"{found[0]}" is unexpected at character {found.start() + 1}{hint}')
 
     def _skip(self, word: str) -> None:

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import product
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
-from beliefjax.errors import InputError
+from beliefjax.errors import InputError, located
+from beliefjax.regimes.bases import Basis, basis, independent
 from beliefjax.regimes.expressions import evaluate, require_finite
 from beliefjax.regimes.people import People
+from beliefjax.regimes.stages import Stage, where
 from beliefjax.regimes.syntax import Node, parse
 
 MOST_TERMS = 512
@@ -96,14 +99,32 @@ class Design:
             terms += [tuple(zip(factors, chosen, strict=True)) for chosen in product(*choices)]
         return Design(tuple(terms), levels, tuple(given))
 
+    def __or__(self, other: "Design") -> "Design":
+        terms = tuple(dict.fromkeys(self.terms + other.terms))
+        return Design(terms, {**other.levels, **self.levels}, self.treatments + other.treatments)
+
     @property
     def names(self) -> list[str]:
         """Of the terms. The later level of a treatment with two goes by the column's name."""
+        return self._names(literal=False)
 
+    @property
+    def literal_names(self) -> list[str]:
+        """The same, but only where the column's own numbers are that level's indicator."""
+        return self._names(literal=True)
+
+    def _names(self, *, literal: bool) -> list[str]:
         def name(text: str, level: str | None) -> str:
             short = text in self.treatments and self.levels[text][1:] == (level,)
+            short = short and (not literal or self.levels[text] == ("0", "1"))
             text = text.replace("`", "")
-            return text if level is None or short else f"{text}[{level}]"
+            return (
+                text
+                if level is None or short
+                else f"[{text} is {level}]"
+                if literal
+                else f"{text}[{level}]"
+            )
 
         return [":".join(name(*factor) for factor in term) or "Intercept" for term in self.terms]
 
@@ -132,3 +153,31 @@ class Design:
                 with np.errstate(all="ignore"):
                     row *= factor
         return found
+
+
+class Model(NamedTuple):
+    """A formula, as it was fitted."""
+
+    design: Design
+    basis: Basis
+
+
+def fitted_terms(
+    stage: Stage,
+    key: str,
+    rows: np.ndarray,
+    people: People,
+    given: Collection[str],
+    spare: dict[str, np.ndarray] | None = None,
+) -> Model:
+    """Fitted to these rows. Of the `spare` terms it takes those that add something."""
+    formula = getattr(stage, key) or "1"
+    with located(where(stage, key, formula)):
+        design = Design.of(formula, people, rows, given)
+        names, matrix = design.names, design.matrix(people)
+        people.refuse(rows & ~np.isfinite(matrix).all(0), "a product of its terms is too large")
+        if spare:
+            wider = np.vstack([np.where(rows, matrix, 0), *spare.values()])
+            kept = sorted({*range(len(names)), *independent(wider)})
+            names, matrix = [[*names, *spare][i] for i in kept], wider[kept]
+        return Model(design, basis(names, matrix, rows))

@@ -135,3 +135,23 @@ def test_stored_regimes_of_version_1_open():
     assert bj.recommend(table, NEW.assign(young=NEW.age < 40)) == ADVICE
     with pytest.raises(bj.InputError, match="regime"):
         bj.load_regime(SAMPLES / "model-1-joint.npz")
+
+
+def test_a_minus_negates_a_column():
+    negated = bj.learn_regime(clinic().eval("y = -y"), STAGES, "-y", resamples=0)
+    assert negated.stages == learn(clinic()).stages
+
+
+def test_a_printed_score_names_the_level_that_counts():
+    regime = learn(clinic(), [STAGES[0], replace(STAGES[1], contrast="first + age")]).regime
+    assert "× [first is talk]" in str(regime)
+
+
+def test_new_people_in_another_coding_are_not_advised_silently():
+    regime = learn(clinic()).regime
+    with pytest.raises(bj.InputError, match="compares better with 'no', and here it is 0"):
+        bj.recommend(regime, NEW.assign(better=0))
+    with pytest.warns(UserWarning, match="first is none of pill, talk"):
+        assert bj.recommend(regime, NEW.assign(first="rest"))["second"] == [None] * 4
+    with pytest.warns(UserWarning, match="no column better"):
+        bj.recommend(regime, NEW[["age"]])

@@ -124,7 +124,8 @@ def test_intervals_match_the_sandwich_and_resample_fewer_where_a_maximum_is_in_d
     errors = np.linalg.norm(solver * (data.Y - design @ solver @ data.Y).to_numpy(), axis=1)[5:]
     widths = np.ptp([*found.stages[1].intervals.values()], axis=1)
     assert widths == pytest.approx(3.92 * errors, rel=0.08)
-    assert [stage.resample_size for stage in found.stages] == [round(500 ** (1 / 1.1)), 500]
+    assert 500 ** (1 / 1.1) - 1 < found.stages[0].resample_size < 400
+    assert found.stages[1].resample_size == 500
     clear = learn(data.assign(Y=data.Y + 5 * data.A2), TRIAL_STAGES, resamples=2000)
     assert [stage.resample_size for stage in clear.stages] == [500, 500]
 
@@ -162,3 +163,45 @@ def test_a_treatment_that_was_not_random_needs_a_propensity_formula(many):
 def test_dwols_says_when_its_baseline_lacks_a_term_of_the_contrast(many):
     found = learn(many[:500], [bj.Stage("A1", contrast="X1", propensity="X1")], method="dwols")
     assert "the baseline of A1 lacks X1" in found.warnings[0]
+
+
+def smart(loss):
+    """Responders have no second decision. It is best to give 0 and then 1, which earns 2.5."""
+    random, n = np.random.default_rng(5), 40_000
+    a1, a2 = random.integers(2, size=(2, n))
+    resp = 1.0 * (random.random(n) < 0.5 - 0.4 * a1)
+    y = 4 * resp + 0.5 * a1 + (1 - resp) * a2 + 0.3 * random.normal(size=n)
+    data = pd.DataFrame({"a1": a1, "resp": resp, "a2": np.where(resp, np.nan, a2), "Y": y})
+    for columns, condition in loss:
+        data.loc[(random.random(n) < 0.3) & data.eval(condition), columns.split()] = np.nan
+    return data
+
+
+@pytest.mark.parametrize("method", ["tabular", "dwols"])
+@pytest.mark.parametrize(
+    "loss",
+    [
+        [("a2 Y", "a1 >= 0")],
+        [("a2 Y", "resp == 0")],
+        [("resp a2 Y", "a1 >= 0"), ("a2 Y", "resp == 0"), ("Y", "a1 >= 0")],
+    ],
+)
+def test_leaving_at_any_moment_of_a_smart(loss, method):
+    stages = [
+        bj.Stage("a1", censoring="1"),
+        bj.Stage("a2", baseline="a1", eligible="resp == 0", censoring="1"),
+    ]
+    data = smart(loss)
+    found, lifted = (learn(x, stages, method=method) for x in (data, data.assign(Y=data.Y + 100)))
+    assert [found.value, found.cross_fitted_value] == pytest.approx([2.5, 2.5], abs=0.04)
+    assert lifted.cross_fitted_interval == pytest.approx(np.add(found.cross_fitted_interval, 100))
+    kind = "tabular" if method == "tabular" else "regression"
+    given = bj.value_regimes(data, stages, "Y", {"it": [0, 1]}, method=kind, resamples=0)["it"]
+    assert [x.value for x in given.estimates.values()] == pytest.approx([2.5] * 3, abs=0.04)
+
+
+def test_doubtful_empty_treatments_are_warned_of():
+    stages = [bj.Stage("a1", censoring="1"), bj.Stage("a2", eligible="resp == 0", censoring="1")]
+    assert "are eligible for a2" in learn(smart([("a2", "resp == 0")]), stages).warnings[0]
+    stages[1] = replace(stages[1], eligible=None)
+    assert "with eligible" in learn(smart([("Y", "a1 >= 0")]), stages).warnings[0]
