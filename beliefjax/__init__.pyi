@@ -6,9 +6,11 @@ from .belief.filtering import (
     update_belief,
 )
 from .belief.paths import filtered_beliefs, most_likely_states, smoothed_beliefs
-from .errors import InputError, TooCostlyError
+from .compute.devices import on_devices
+from .errors import InputError, LostProcessError, TooCostlyError
 from .formats.checkpoints import Checkpoint
-from .formats.logs import read_log, write_log
+from .formats.logs import read_log, stream_log
+from .formats.logwriting import write_log
 from .formats.models import save_model
 from .formats.policies.choice import load_policy, load_solution, save_policy
 from .formats.regimes import load_regime, save_regime
@@ -22,6 +24,7 @@ from .loading import load_model
 from .model.histories import UNSEEN, Histories
 from .model.log import Log
 from .model.pomdp import POMDP
+from .model.streamed import StreamedLog
 from .offline.advice import Diagnosis, check_log
 from .offline.estimators import off_policy_estimates
 from .offline.evaluation import evaluate
@@ -63,6 +66,7 @@ __all__ = [
     "InputError",
     "LearnedRegime",
     "Log",
+    "LostProcessError",
     "MDPSolution",
     "Planned",
     "Regime",
@@ -70,6 +74,7 @@ __all__ = [
     "Simulated",
     "Solution",
     "Stage",
+    "StreamedLog",
     "TooCostlyError",
     "Uncertainty",
     "VectorPolicy",
@@ -95,6 +100,7 @@ __all__ = [
     "lookahead_policy",
     "most_likely_states",
     "off_policy_estimates",
+    "on_devices",
     "plan",
     "policy_iteration",
     "policy_values",
@@ -109,6 +115,7 @@ __all__ = [
     "solve",
     "standard_errors",
     "state_policy",
+    "stream_log",
     "tabular_policy",
     "update_belief",
     "value_iteration",

@@ -142,7 +142,7 @@ def one_step() -> bool:
     data, start = rng.integers(8, size=(10_000, 100)), sticky(rng, 8)
     given = {"start": start[0], "transition": start[1][None], "emission": start[2][None]}
     family = tables.Tables.of(given, (), None, None, tied=True)
-    log = samples.as_log(data)
+    log = samples.source_of(data)
 
     def ours(route: Any) -> tuple[float, Any]:
         with jax.enable_x64(True):

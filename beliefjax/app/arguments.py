@@ -147,3 +147,16 @@ Stages = Annotated[list[Annotated[Stage, BeforeValidator(_stage)]], Field(min_le
 GivenRegime = Annotated[str | list[str | bool | int | float], BeforeValidator(_saved_or_listed)]
 Json = Annotated[bool, Parameter(help="Print one JSON object instead of a summary.")]
 Timings = Annotated[bool, Parameter(help="Say on standard error where the time went.")]
+Devices = Annotated[
+    Count | Literal["all"] | None, Parameter(help="Shard the work over this many devices, or all.")
+]
+Coordinator = Annotated[
+    Annotated[str, Field(pattern=r"^(auto|\S+:\d+)$")] | None,
+    Parameter(
+        help="Join other processes at HOST:PORT of the first; or auto, on a managed cluster."
+    ),
+]
+Processes = Annotated[Count | None, Parameter(help="How many processes there are.")]
+Process = Annotated[
+    Annotated[int, Field(ge=0)] | None, Parameter(help="Which of them this is, from 0.")
+]

@@ -15,15 +15,19 @@ from pydantic import ValidationError
 
 from beliefjax.app import arguments
 from beliefjax.app.configs import explain, read_config
-from beliefjax.app.tasks import COMMANDS, Task
+from beliefjax.app.tasks import COMMANDS, SharedTask, Task
 from beliefjax.app.terminal import Terminal
-from beliefjax.errors import InputError
+from beliefjax.errors import InputError, LostProcessError
 
-BAD_INPUT = 2
+BAD_INPUT, LOST_PROCESS = 2, 3
 
 
 def _from_config(
-    config: str, *, json: arguments.Json = False, timings: arguments.Timings = False
+    config: str,
+    *,
+    json: arguments.Json = False,
+    timings: arguments.Timings = False,
+    process: arguments.Process = None,
 ) -> Task:
     """Run the task in a config file.
 
@@ -34,6 +38,10 @@ def _from_config(
     """
     task = read_config(config)
     task.json, task.timings = task.json or json, task.timings or timings
+    if process is not None:
+        if not isinstance(task, SharedTask):
+            raise InputError(f"{config}: this task runs in one process")
+        task.process = process
     return task
 
 
@@ -72,11 +80,15 @@ def run(words: Sequence[str]) -> int:
             module = import_module(f"beliefjax.app.commands.{type(task).__name__.lower()}")
             with warnings.catch_warnings(action="default", category=UserWarning), terminal:
                 warnings.showwarning = lambda message, *_: terminal.say(f"warning: {message}")
-                report = module.run(task, terminal)
+                with import_module("beliefjax.app.cluster").placed(task):
+                    report = module.run(task, terminal)
             terminal.show(report, as_json=task.json, timings=task.timings)
         return 0
     except InputError as error:
         terminal.say(f"error: {error}")
+    except LostProcessError as error:
+        terminal.say(f"error: {error}")
+        return LOST_PROCESS
     except ValidationError as error:
         terminal.say(f"error: {explain(error)}")
     except cyclopts.CycloptsError as error:
@@ -107,4 +119,7 @@ def main() -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 1
+    if status == LOST_PROCESS:
+        # An ordinary exit would wait for the others.
+        os._exit(status)
     sys.exit(status)

@@ -5,18 +5,24 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import pyarrow as pa
 
+from beliefjax.app.cluster import own_part
 from beliefjax.app.terminal import Report, Terminal, as_json
 from beliefjax.belief.filtering import filter_histories, initial_belief
 from beliefjax.compute.chunks import bucket
+from beliefjax.compute.devices import held
+from beliefjax.compute.processes import together
+from beliefjax.compute.streams import ahead
 from beliefjax.formats.tables.writing import table_writer, vectors
-from beliefjax.model.log import Log, batches
+from beliefjax.model.log import Log, batches, some
 from beliefjax.model.pomdp import POMDP
+from beliefjax.model.streamed import StreamedLog, joined
 
 _BELIEF_ENTRIES = 2**21
-_MOST_ROWS = 2**16
+_MOST_ROWS, _STEPS = 2**16, 2**22
 _JSON_ENTRIES = 2**18
 _SHOWN = 10
 
@@ -51,21 +57,40 @@ def _position(model: POMDP, first: np.ndarray, step: np.ndarray) -> np.ndarray:
     return step + (begins & (step >= 0))
 
 
-def filtered_blocks(model: POMDP, log: Log, terminal: Terminal) -> Iterator[Block]:
+def _in_blocks(stream: StreamedLog, size: int) -> Iterator[Log]:
+    """Each of this many episodes, but for the last."""
+    waiting: list[Log] = []
+    for piece in stream:
+        first = 0
+        while (room := size - sum(map(len, waiting))) <= len(piece) - first:
+            block = some(piece, slice(first, first + room))
+            yield joined([*waiting, block]) if waiting else block
+            waiting, first = [], first + room
+        waiting += [joined([some(piece, slice(first, None))])] if first < len(piece) else []
+    if waiting:
+        yield joined(waiting)
+
+
+def filtered_blocks(model: POMDP, stream: StreamedLog, terminal: Terminal) -> Iterator[Block]:
     """Every episode's belief, in bounded memory."""
-    states = model.kernel.sizes[1]
-    count = -(-len(log) // int(np.clip(_BELIEF_ENTRIES // states, 16, _MOST_ROWS)))
-    size = bucket(-(-len(log) // count))
-    for first in range(0, len(log), size):
-        chosen = np.arange(first, min(first + size, len(log)))
+    states, done, total = model.kernel.sizes[1], 0, -(-stream.episodes // jax.process_count())
+    # Long episodes make short blocks, so that a block is no larger than a piece.
+    most = min(held(_MOST_ROWS), held(_STEPS) * stream.episodes // max(stream.steps, 1))
+    count = -(-total // int(np.clip(held(_BELIEF_ENTRIES) // states, 16, max(most, 16))))
+    size = bucket(-(-total // count))
+
+    def prepared(log: Log) -> tuple[Log, list]:
+        return log, list(batches(log, np.arange(len(log)), size))
+
+    for log, ready in ahead(map(prepared, _in_blocks(stream, size))):
         block = Block(
-            log.episodes[chosen],
+            log.episodes,
             np.zeros((size, states), model.dtype),
-            np.zeros(len(chosen), model.dtype),
-            np.zeros(len(chosen), np.int64),
+            np.zeros(len(log), model.dtype),
+            np.zeros(len(log), np.int64),
         )
         with terminal.timing("filtering"):
-            for places, histories in batches(log, chosen, size):
+            for places, histories in ready:
                 result = filter_histories(model, histories)
                 step, seen = np.asarray(result.impossible_at), histories.initial_observations
                 if log.passive and seen is not None and (step >= 0).any():
@@ -74,7 +99,7 @@ def filtered_blocks(model: POMDP, log: Log, terminal: Terminal) -> Iterator[Bloc
                 block.log_likelihood[places] = np.asarray(result.log_likelihood)[: len(places)]
                 block.impossible_at[places] = step[: len(places)]
         yield block
-        terminal.progress("episodes", chosen[-1] + 1, len(log))
+        terminal.progress("episodes", done := done + len(log), total)
 
 
 def _leading(belief: list[float] | None, states: tuple[str, ...]) -> str:
@@ -92,7 +117,8 @@ class Results(ExitStack):
         super().__init__()
         self._model, self._out, self._terminal = model, out, terminal
         entries = {"belief": model.states, "q_values": model.actions}
-        self._append = None if out is None else self.enter_context(table_writer(out, entries))
+        part = own_part(out)
+        self._append = None if part is None else self.enter_context(table_writer(part, entries))
         self._spool = tempfile.TemporaryFile() if json else None  # noqa: SIM115
         self._shown: list[dict[str, Any]] = []
         self._first_impossible = ""
@@ -119,6 +145,16 @@ class Results(ExitStack):
                 for batch in table.to_batches(_JSON_ENTRIES // block.belief.shape[1] + 1):
                     self._spool.write(b"," * (self._spool.tell() > 0))
                     self._spool.write(as_json(batch.to_pylist())[1:-1])
+
+    def __exit__(self, *failure: Any) -> Any:
+        """From here on the totals are those of all processes."""
+        handled = super().__exit__(*failure)
+        if failure[0] is None:
+            own = (self.count, self.impossible, self.log_likelihood, self._first_impossible)
+            *totals, firsts = zip(*together(lambda: own), strict=True)
+            self.count, self.impossible, self.log_likelihood = map(sum, totals)
+            self._first_impossible = next(filter(None, firsts), "")
+        return handled
 
     def report(self, values: dict[str, Any], shown: list[str], lines: list[str]) -> Report:
         """The report, whose table has the columns `shown` between the episode and the belief."""

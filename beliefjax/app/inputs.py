@@ -1,5 +1,6 @@
 """A task's model and log, read with progress shown."""
 
+from dataclasses import replace
 from functools import partial
 
 from beliefjax.app.arguments import column_map
@@ -8,10 +9,10 @@ from beliefjax.app.terminal import Terminal
 from beliefjax.belief.evidence import confounded
 from beliefjax.errors import NoDiscountError
 from beliefjax.formats.behaviours import read_behaviour
-from beliefjax.formats.logs import NUMBERS, read_with_progress
+from beliefjax.formats.logs import NUMBERS, LogReader
 from beliefjax.loading import load_model
-from beliefjax.model.log import Log
 from beliefjax.model.pomdp import POMDP
+from beliefjax.model.streamed import StreamedLog
 
 
 def model_of(task: ModelTask, terminal: Terminal, *, needs_discount: bool = True) -> POMDP:
@@ -26,23 +27,24 @@ def model_of(task: ModelTask, terminal: Terminal, *, needs_discount: bool = True
             return load(discount=1)
 
 
+def streamed(path: str, reader: LogReader, terminal: Terminal) -> StreamedLog:
+    """The log, with progress shown."""
+    with terminal.timing("reading"):
+        return replace(reader, progress=partial(terminal.progress, "rows")).stream(path)
+
+
 def log_for(
     model: POMDP, path: str, columns: str | None, behaviour: str | None, terminal: Terminal
-) -> tuple[POMDP, Log]:
+) -> tuple[POMDP, StreamedLog]:
     """The log, and the model that filters it."""
     chances = None if behaviour is None else read_behaviour(behaviour, model).probabilities
-    with terminal.timing("reading"):
-        log = read_with_progress(
-            path, model, column_map(columns), partial(terminal.progress, "rows")
-        )
-    return confounded(log.adapt(model), chances), log
+    log = streamed(path, LogReader(model, column_map(columns)), terminal)
+    return confounded(log._first.adapt(model), chances), log
 
 
-def valued_log(task: LogTask, model: POMDP | None, terminal: Terminal) -> Log:
-    """A log whose every decision can be valued."""
-    given = (task.log, model, column_map(task.columns), partial(terminal.progress, "rows"))
-    with terminal.timing("reading"):
-        return read_with_progress(*given, numbers=NUMBERS, bandit=task.bandit, valued=True)
+def valuing(task: LogTask, model: POMDP | None) -> LogReader:
+    """For a log whose every decision can be valued."""
+    return LogReader(model, column_map(task.columns), NUMBERS, task.bandit, valued=True)
 
 
 def other_model(name: str | None, discount: float) -> POMDP | None:

@@ -15,6 +15,16 @@ class Task:
 
     json: a.Json = False
     timings: a.Timings = False
+    devices: a.Devices = None
+
+
+@dataclass(config=a.STRICT, kw_only=True)
+class SharedTask(Task):
+    """What a task takes that several processes can share."""
+
+    coordinator: a.Coordinator = None
+    processes: a.Processes = None
+    process: a.Process = None
 
 
 @dataclass(config=a.STRICT)
@@ -38,11 +48,11 @@ class Check(ModelTask):
 
 
 @dataclass(config=a.STRICT)
-class Filter(ModelTask):
+class Filter(ModelTask, SharedTask):
     """The belief after each episode of a log, and its log-likelihood."""
 
     log: a.File
-    """A log table: CSV, TSV or Parquet."""
+    """A log table: CSV, TSV or Parquet; or a folder of them."""
     _: KW_ONLY
     columns: a.Columns = None
     behaviour: a.Behaviour = None
@@ -50,11 +60,11 @@ class Filter(ModelTask):
 
 
 @dataclass(config=a.STRICT)
-class Plan(ModelTask):
+class Plan(ModelTask, SharedTask):
     """The best action and its exact value after each episode of a log, or at the start."""
 
     log: a.File | None = None
-    """A log table: CSV, TSV or Parquet."""
+    """A log table: CSV, TSV or Parquet; or a folder of them."""
     _: KW_ONLY
     horizon: Annotated[int, Field(ge=0)]
     """How many decisions are left."""
@@ -67,7 +77,7 @@ class Plan(ModelTask):
 
 
 @dataclass(config=a.STRICT, kw_only=True)
-class Simulate(ModelTask):
+class Simulate(ModelTask, SharedTask):
     """Run episodes under a policy, by default a random one, and estimate its value."""
 
     episodes: a.Count = 1000
@@ -109,11 +119,11 @@ class Solve(ModelTask):
 
 
 @dataclass(config=a.STRICT)
-class Fit(Task):
+class Fit(SharedTask):
     """Find the model that makes a log most likely, and say how far to trust it."""
 
     log: a.File
-    """A log table: CSV, TSV or Parquet."""
+    """A log table: CSV, TSV or Parquet; or a folder of them."""
     _: KW_ONLY
     states: a.States = None
     """How many hidden states; or a range such as 2-6, to compare them and take the least BIC."""
@@ -162,7 +172,7 @@ class LogTask(Task):
     """What every task on logged decisions takes."""
 
     log: a.File
-    """A log table: CSV, TSV or Parquet."""
+    """A log table: CSV, TSV or Parquet; or a folder of them."""
     _: KW_ONLY
     discount: Annotated[float, Field(ge=0, le=1)] = 1
     """What a reward is worth for each step that it comes later."""
@@ -174,7 +184,7 @@ class LogTask(Task):
 
 
 @dataclass(config=a.STRICT, kw_only=True)
-class Evaluate(LogTask):
+class Evaluate(LogTask, SharedTask):
     """Say whether a log can value a policy, and if so, what the policy is worth."""
 
     target: a.File | None = None

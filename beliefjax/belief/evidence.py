@@ -1,5 +1,6 @@
 """The door between histories and a model: check the symbols, then encode them."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,10 +10,11 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from beliefjax.compute.arrays import is_concrete
+from beliefjax.compute.chunks import bucket, resized
 from beliefjax.compute.wide import Wide
 from beliefjax.errors import InputError
 from beliefjax.model import validation
-from beliefjax.model.histories import UNSEEN, Histories, place
+from beliefjax.model.histories import UNSEEN, Histories, padded_steps, place
 from beliefjax.model.kernels import JointKernel, observation_rows
 from beliefjax.model.log import Log
 from beliefjax.model.names import Names
@@ -97,6 +99,17 @@ def admit(model: POMDP, logs: Histories, behaviour: Any = None) -> tuple[POMDP, 
     if behaviour is not None:
         model = confounded(model, checked_behaviour(behaviour, *model.kernel.sizes[:2]))
     return replace(model, names=Names(), payoff=None), logs
+
+
+def on_histories(kernel: Callable[..., Any], model: POMDP, logs: Histories, behaviour: Any) -> Any:
+    """`kernel(logs, model)`, padded so that data of about this size share its compiled code."""
+    model, logs = admit(model, logs, behaviour)
+    if not is_concrete(logs):
+        return kernel(logs, model)
+    count, steps = logs.actions.shape
+    width = max(padded_steps(np.asarray(logs.lengths)), steps)
+    found = kernel(jax.tree.map(lambda leaf: resized(leaf, bucket(count), width), logs), model)
+    return jax.tree.map(lambda leaf: resized(leaf, count), found)
 
 
 class Evidence(NamedTuple):

@@ -8,9 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from beliefjax.belief.evidence import admit, encode
-from beliefjax.belief.recursion import propagate
+from beliefjax.belief.evidence import admit, encode, on_histories
+from beliefjax.belief.recursion import Need
+from beliefjax.belief.segments import through
 from beliefjax.compute.arrays import is_concrete
+from beliefjax.compute.devices import over_rows
 from beliefjax.compute.wide import Wide
 from beliefjax.errors import InputError
 from beliefjax.model.histories import Histories
@@ -48,20 +50,21 @@ def _result(joint: Wide, possible: Array, logs: Histories) -> Filtered:
     return Filtered(belief, log_likelihood, impossible_at, logs.lengths, joint)
 
 
-@jax.jit
-def _filter(model: POMDP, logs: Histories) -> Filtered:
-    return _result(*propagate(*encode(model, logs), True), logs)
+@over_rows
+def _filter(logs: Histories, model: POMDP) -> Filtered:
+    return _result(*through(*encode(model, logs), Need.STEPS), logs)
 
 
-@jax.jit
-def _log_likelihood(model: POMDP, logs: Histories) -> Array:
-    return propagate(*encode(model, logs), False)[0].normalised()[1]
+@over_rows
+def _log_likelihood(logs: Histories, model: POMDP) -> Array:
+    return through(*encode(model, logs), Need.TOTAL)[0].normalised()[1]
 
 
-@jax.jit
-def _update(model: POMDP, before: Filtered, logs: Histories) -> Filtered:
+@over_rows
+def _update(rows: tuple[Filtered, Histories], model: POMDP) -> Filtered:
+    before, logs = rows
     operator, _, codes = encode(model, logs)
-    after = _result(*propagate(operator, before._joint, codes, True), logs)
+    after = _result(*through(operator, before._joint, codes, Need.STEPS), logs)
     now = jnp.where(after.impossible_at < 0, -1, before.lengths)
     impossible_at = jnp.where(before.impossible_at < 0, now, before.impossible_at)
     lengths = before.lengths + 1
@@ -74,14 +77,14 @@ def filter_histories(model: POMDP, logs: Histories, *, behaviour: Any = None) ->
     If whoever chose the actions saw the state, give their policy as `behaviour` [S,A]. Each step
     then first weighs b by it, and the likelihood is of the actions too.
     """
-    return _filter(*admit(model, logs, behaviour))
+    return on_histories(_filter, model, logs, behaviour)
 
 
 def log_likelihood(
     model: POMDP, logs: Histories, *, behaviour: Any = None
 ) -> Float[Array, " batch"]:
     """log P(what was seen | the actions) for each history; -inf, with gradient 0, if impossible."""
-    return _log_likelihood(*admit(model, logs, behaviour))
+    return on_histories(_log_likelihood, model, logs, behaviour)
 
 
 def _column(name: str, values: Any, batch: int) -> Any:
@@ -133,4 +136,4 @@ def update_belief(
         None if reward is None else _column("reward", reward, batch),
     )
     model, step = admit(model, step, behaviour)
-    return _update(model, filtered, step)
+    return _update((filtered, step), model)

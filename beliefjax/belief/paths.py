@@ -12,9 +12,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from beliefjax.belief import careful, recursion, scaled
-from beliefjax.belief.evidence import admit, encode
+from beliefjax.belief.evidence import encode, on_histories
 from beliefjax.compute.branching import redo
-from beliefjax.compute.chunks import map_chunks
+from beliefjax.compute.chunks import map_chunks, resized
+from beliefjax.compute.devices import over_rows, working
 from beliefjax.compute.wide import Wide, exponent_of, power_of_two
 from beliefjax.model.histories import Histories
 from beliefjax.model.operator import IDLE, Operator
@@ -71,31 +72,40 @@ def _most_likely(operator: Operator, start: Wide, codes: Array) -> Array:
     return jnp.where(possible, jnp.concatenate([states.T, last[:, None]], axis=1), -1)
 
 
-@partial(jax.jit, static_argnums=0)
-def _over_histories(path: Callable[..., Array], model: POMDP, logs: Histories) -> Array:
+def _in_chunks(path: Callable[..., Array], logs: Histories, model: POMDP) -> Array:
     operator, start, codes = encode(model, logs)
     limit = recursion.rows_at_once(operator, codes.shape[1])
     if path is _most_likely:
-        limit = min(limit, 2**22 // operator.matrices.stored)
+        limit = min(limit, working(2**22) // operator.matrices.stored)
     return map_chunks(lambda batch: path(operator, *batch), (start, codes), limit)
+
+
+_KERNELS = {
+    path: over_rows(partial(_in_chunks, path)) for path in (_filtered, _smoothed, _most_likely)
+}
+
+
+def _over_histories(path: Any, model: POMDP, logs: Histories, behaviour: Any) -> Array:
+    found = on_histories(_KERNELS[path], model, logs, behaviour)
+    return resized(found, len(found), logs.actions.shape[1] + 1)
 
 
 def filtered_beliefs(
     model: POMDP, logs: Histories, *, behaviour: Any = None
 ) -> Float[Array, "batch time state"]:
     """P(state at t | the history up to t), as [B, T+1, S]; zeros from an impossible step on."""
-    return _over_histories(_filtered, *admit(model, logs, behaviour))
+    return _over_histories(_filtered, model, logs, behaviour)
 
 
 def smoothed_beliefs(
     model: POMDP, logs: Histories, *, behaviour: Any = None
 ) -> Float[Array, "batch time state"]:
     """P(state at t | the whole history), as [B, T+1, S]; zeros for an impossible history."""
-    return _over_histories(_smoothed, *admit(model, logs, behaviour))
+    return _over_histories(_smoothed, model, logs, behaviour)
 
 
 def most_likely_states(
     model: POMDP, logs: Histories, *, behaviour: Any = None
 ) -> Int[Array, "batch time"]:
     """The likeliest sequence of states (Viterbi), as [B, T+1]; -1 for an impossible history."""
-    return _over_histories(_most_likely, *admit(model, logs, behaviour))
+    return _over_histories(_most_likely, model, logs, behaviour)

@@ -1,6 +1,7 @@
 """The exact recursion and its hand-written gradient: fast where that is safe, careful elsewhere."""
 
 import math
+from enum import IntEnum
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from jaxtyping import Array, Int
 from beliefjax.belief import careful, scaled, strides
 from beliefjax.compute import chunks
 from beliefjax.compute.branching import fold_flagged, put_rows, redo, take_rows
+from beliefjax.compute.devices import held, working
 from beliefjax.compute.wide import Wide, saturate
 from beliefjax.model.operator import Operator
 
@@ -20,10 +22,16 @@ _ENTRIES_REUSED = 2**22
 _FEWEST_TRACED = 1024
 
 
+class Need(IntEnum):
+    """What must be exact: the sum over states; each state; or the count of beliefs as well."""
+
+    TOTAL, STATES, STEPS = range(3)
+
+
 def rows_at_once(operator: Operator, steps_kept: int = 0) -> int:
     """How many histories fit in the working memory of one step, and of the steps kept."""
-    by_trace = _ENTRIES_KEPT // ((operator.states + 1) * (steps_kept + 1))
-    return max(min(max(_ENTRIES_A_STEP // operator.states, 32), by_trace), 1)
+    by_trace = held(_ENTRIES_KEPT) // ((operator.states + 1) * (steps_kept + 1))
+    return max(min(max(working(_ENTRIES_A_STEP) // operator.states, 32), by_trace), 1)
 
 
 def _loss_is_negligible(operator: Operator, joint: Wide, steps: int) -> Array:
@@ -44,53 +52,52 @@ def _rows_traced(operator: Operator, codes: Array) -> int:
     A large trace is fresh memory on every call, and faulting it in costs more than a second pass.
     """
     words = codes.shape[1] // _stride(operator, codes, gradient=True) + 1
-    reused = _ENTRIES_REUSED // ((operator.states + 1) * words)
+    reused = working(_ENTRIES_REUSED) // ((operator.states + 1) * words)
     rows = len(codes) if len(codes) <= reused else max(reused // 2, _FEWEST_TRACED)
     return min(rows, rows_at_once(operator, codes.shape[1]))
 
 
 def _solve(
-    operator: Operator, start: Wide, codes: Array, every_state: bool, traced: bool
+    operator: Operator, start: Wide, codes: Array, need: Need, traced: bool
 ) -> tuple[tuple[Wide, Array], Array, Array, scaled.Trace | None]:
     stride = _stride(operator, codes, gradient=traced)
     table, inexact = strides.tabulate(operator, stride)
     words = strides.spell(operator, table, codes, stride)
     fast = scaled.forward(table, start, words, lambda trace, _: trace if traced else None)
     doubtful, possible = fast.doubtful, fast.possible
-    if not every_state:
+    if need == Need.TOTAL:
         doubtful &= ~_loss_is_negligible(operator, fast.joint, codes.shape[1])
     if stride > 1:
         # A word does not say which of its steps was impossible.
         failed = (fast.joint.mantissa == 0).all(axis=1)
-        doubtful |= failed & (inexact | every_state)
+        doubtful |= failed & (inexact | (need == Need.STEPS))
         possible = jnp.full_like(possible, codes.shape[1] + 1)
     slow, limit = partial(careful.forward, operator), careful.rows_at_once(operator)
     result = redo(slow, (fast.joint, possible), doubtful, limit, start, codes)
     return result, doubtful, words, fast.kept
 
 
-def _in_chunks(operator: Operator, start: Wide, codes: Array, every_state: bool) -> Any:
+def in_chunks(operator: Operator, start: Wide, codes: Array, need: Need) -> Any:
+    """`propagate`, with no gradient of its own."""
+
     def solve(batch: tuple[Wide, Array]) -> tuple[Wide, Array]:
-        return _solve(operator, *batch, every_state, traced=False)[0]
+        return _solve(operator, *batch, need, traced=False)[0]
 
     return chunks.map_chunks(solve, (start, codes), rows_at_once(operator))
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(3,))
 def propagate(
-    operator: Operator, start: Wide, codes: Int[Array, "batch step"], every_state: bool
+    operator: Operator, start: Wide, codes: Int[Array, "batch step"], need: Need
 ) -> tuple[Wide, Int[Array, " batch"]]:
-    """start M[0] M[1] ... for each history, and how many of its T + 1 beliefs exist.
-
-    Unless `every_state`, only the sum over states is exact, and the count means nothing.
-    """
-    return _in_chunks(operator, start, codes, every_state)
+    """start M[0] M[1] ... for each history, and how many of its T + 1 beliefs exist."""
+    return in_chunks(operator, start, codes, need)
 
 
-def _propagate_forward(operator: Operator, start: Wide, codes: Array, every_state: bool) -> Any:
+def _propagate_forward(operator: Operator, start: Wide, codes: Array, need: Need) -> Any:
     if len(codes) > _rows_traced(operator, codes):
-        return _in_chunks(operator, start, codes, every_state), (operator, start, codes, None)
-    result, *kept = _solve(operator, start, codes, every_state, traced=True)
+        return in_chunks(operator, start, codes, need), (operator, start, codes, None)
+    result, *kept = _solve(operator, start, codes, need, traced=True)
     return result, (operator, start, codes, kept)
 
 
@@ -121,12 +128,12 @@ def _gradient(
     return fold_flagged(add_careful, (on_operator, on_start), doubtful, limit)
 
 
-def _propagate_backward(every_state: bool, residuals: Any, cotangents: Any) -> Any:
+def _propagate_backward(need: Need, residuals: Any, cotangents: Any) -> Any:
     operator, start, codes, kept = residuals
     cotangent = cotangents[0].mantissa
 
     def add_chunk(total: Operator, batch: tuple[Wide, Array, Array]) -> tuple[Operator, Array]:
-        _, *kept = _solve(operator, batch[0], batch[1], every_state, traced=True)
+        _, *kept = _solve(operator, batch[0], batch[1], need, traced=True)
         more, on_start = _gradient(operator, *batch, kept)
         return jax.tree.map(jnp.add, total, more), on_start
 

@@ -5,7 +5,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import PyTree
+
+from beliefjax.compute.arrays import is_concrete
+from beliefjax.compute.devices import memory
 
 
 def bucket(size: int) -> int:
@@ -47,3 +51,19 @@ def map_chunks(function: Callable[[Any], Any], batch: PyTree, limit: int) -> PyT
         return function(batch)
     pieces = jax.lax.map(jax.checkpoint(function, prevent_cse=False), split(batch, limit))
     return join(pieces, total)
+
+
+def resized(leaf: Any, *sizes: int) -> Any:
+    """With its leading axes cut, or padded with zeros, to these sizes.
+
+    In a CPU's memory NumPy does it, since JAX would compile even this for each new shape.
+    """
+    sizes = (*sizes, *leaf.shape[len(sizes) :])[: leaf.ndim]
+    if sizes == leaf.shape:
+        return leaf
+    on_host = isinstance(leaf, np.ndarray) or (is_concrete(leaf) and memory() is None)
+    cut = (np.asarray(leaf) if on_host else leaf)[tuple(map(slice, sizes))]
+    if cut.shape != sizes:
+        widths = [(0, size - own) for size, own in zip(sizes, cut.shape, strict=True)]
+        cut = (np.pad if on_host else jnp.pad)(cut, widths)
+    return jax.device_put(cut) if on_host and isinstance(leaf, jax.Array) else cut

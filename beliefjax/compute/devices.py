@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, wraps
 from typing import Any
 
 import jax
@@ -51,6 +51,11 @@ def spread(function: Callable[..., Any], batch: PyTree, *shared: PyTree) -> PyTr
     return jax.tree.map(lambda leaf: leaf[:total], each(jax.tree.map(pad, batch), *shared))
 
 
+def over_rows(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compiled, and `spread` over the rows of its first argument."""
+    return jax.jit(wraps(function)(lambda *given: spread(function, *given)))
+
+
 @cache
 def memory() -> int | None:
     """An accelerator's bytes, or None on a CPU."""
@@ -68,6 +73,11 @@ def working(entries: int) -> int:
 def held(entries: int) -> int:
     """What may be kept at once on a CPU; on an accelerator, as many for each 8 GiB that it has."""
     return entries if memory() is None else max(entries * _times(2**28) // 32, 1)
+
+
+def speed() -> int:
+    """A guess at how many times a CPU's work the devices in use do, to choose among routes."""
+    return shards() * (1 if memory() is None else 16)
 
 
 def _times(unit: int) -> int:

@@ -61,6 +61,13 @@ class Wide(NamedTuple):
         """The product, entry by entry."""
         return Wide(self.mantissa * other.mantissa, self.exponent + other.exponent)
 
+    def dot(self, matrix: "Wide") -> "Wide":
+        """Each tidy vector times its own tidy matrix."""
+        terms = Wide(self.mantissa[..., None], self.exponent[..., None]).times(matrix)
+        exponent = jnp.maximum(terms.exponent, LOWEST)
+        top = jnp.where(terms.mantissa != 0, exponent, LOWEST).max(axis=-2)
+        return Wide(scale(terms.mantissa, exponent - top[..., None, :]).sum(axis=-2), top).tidy()
+
     def tidy(self) -> "Wide":
         """Bring mantissas into [1, 2), and give each zero its vector's greatest exponent."""
         reduced = Wide.of(self.mantissa)

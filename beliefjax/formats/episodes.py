@@ -69,17 +69,30 @@ def steps(column: pa.Array, fail: cells.Fail) -> np.ndarray:
     return values
 
 
-def _ranked(labels: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    """The distinct labels in order, with ep2 before ep10, and each label's place among them."""
-    if cells.is_text(labels):
-        whole = pc.match_substring_regex(labels, r"^(0|-?[1-9]\d{0,17})([.,]0+)?$")
-        if pc.all(whole).as_py():
-            labels = pc.replace_substring_regex(labels, "[.,]0+$", "").cast(pa.int64())
+def are_numbers(labels: pa.Array) -> bool:
+    """Whether every label is a whole number, as 7 and 7.0 are and 07 is not."""
+    whole = r"^(0|-?[1-9]\d{0,17})([.,]0+)?$"
+    return not cells.is_text(labels) or pc.all(pc.match_substring_regex(labels, whole)).as_py()
+
+
+def as_numbers(labels: pa.Array) -> pa.Array:
+    """Of labels that `are_numbers`."""
+    text = cells.is_text(labels)
+    return (pc.replace_substring_regex(labels, "[.,]0+$", "") if text else labels).cast(pa.int64())
+
+
+def sort_keys(labels: pa.Array) -> dict[str, pa.Array]:
+    """By which ep2 comes before ep10."""
+    if not cells.is_text(labels):
+        return {"label": labels}
+    stem = pc.utf8_rtrim(labels, "0123456789")
+    return {"stem": stem, "size": pc.utf8_length(labels), "label": labels}
+
+
+def ranked(labels: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The distinct labels in order, and each label's place among them."""
     encoded = labels.dictionary_encode()
-    keys = {"label": encoded.dictionary}
-    if cells.is_text(labels):
-        stem = pc.utf8_rtrim(keys["label"], "0123456789")
-        keys = {"stem": stem, "length": pc.utf8_length(keys["label"]), **keys}
+    keys = sort_keys(encoded.dictionary)
     order = pc.sort_indices(pa.table(keys), [(key, "ascending") for key in keys]).to_numpy()
     rank = np.empty(len(order), np.int32)
     rank[order] = np.arange(len(order))
@@ -92,11 +105,13 @@ class Arrangement(NamedTuple):
     labels: pa.Array
     sizes: np.ndarray
     order: np.ndarray | None
-    """The table's row at each place; None where it was in order already."""
+    """Which row is at each place; None where they were in order already."""
+    places: Any
+    """Each row's own in the table."""
 
     def row(self, place: Any) -> int:
         """The table's row at this place."""
-        return int(place if self.order is None else self.order[place])
+        return int(self.places[place if self.order is None else self.order[place]])
 
 
 def _check_steps(table: Table, arranged: Arrangement, step: np.ndarray, same: np.ndarray) -> None:
@@ -119,17 +134,16 @@ def _check_steps(table: Table, arranged: Arrangement, step: np.ndarray, same: np
             )
 
 
-def arrange(table: Table, batches: list[Runs], step: np.ndarray | None) -> Arrangement:
+def arrange(table: Table, runs: Runs, step: np.ndarray | None, places: Any) -> Arrangement:
     """Sort only where the rows are not in order."""
-    labels, rank = _ranked(pa.concat_arrays([batch.labels for batch in batches]))
-    lengths = np.concatenate([batch.lengths for batch in batches])
+    (labels, rank), lengths = ranked(runs.labels), runs.lengths
     sizes = np.bincount(rank, lengths).astype(np.int64)
     same = np.ones(sizes.sum() - 1, bool)
     same[np.cumsum(sizes)[:-1] - 1] = False
     order = None
     if (np.diff(rank) < 0).any() or (step is not None and (same & (step[1:] < step[:-1])).any()):
         order = np.lexsort((*([] if step is None else [step]), np.repeat(rank, lengths)))
-    arranged = Arrangement(labels, sizes, order)
+    arranged = Arrangement(labels, sizes, order, places)
     if step is not None:
         _check_steps(table, arranged, step if order is None else step[order], same)
     return arranged

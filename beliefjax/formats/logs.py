@@ -1,29 +1,41 @@
-"""The log table: one row a step, to and from histories."""
+"""Reading the log table, which has one row a step."""
 
+import math
+import os
 import warnings
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import add, or_
+from typing import Any
 
 import jax
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from beliefjax.compute.processes import together
+from beliefjax.compute.streams import Spool, Stream
+from beliefjax.errors import InputError
 from beliefjax.formats import episodes
-from beliefjax.formats.files import Location
+from beliefjax.formats.assembly import log_in
+from beliefjax.formats.pieces import Collected, Rows, narrowed
 from beliefjax.formats.tables import cells
+from beliefjax.formats.tables.decoding import Decoder, decoded
+from beliefjax.formats.tables.folders import Tables
 from beliefjax.formats.tables.headers import Roles
-from beliefjax.formats.tables.sources import Table, open_table
-from beliefjax.formats.tables.writing import labelled, table_writer
-from beliefjax.model.histories import UNSEEN, Histories
-from beliefjax.model.kernels import JointKernel
+from beliefjax.formats.tables.sources import Table
+from beliefjax.model.histories import UNSEEN
+from beliefjax.model.kernels import FactoredKernel, JointKernel
 from beliefjax.model.log import Log, relabelled
 from beliefjax.model.names import listing
 from beliefjax.model.pomdp import POMDP
-from beliefjax.offline.steps import faults
-from beliefjax.planning.simulation import Simulated
+from beliefjax.model.streamed import StreamedLog
+from beliefjax.model.validation import whole_number
 
+ROWS_IN_A_PIECE = 2**22
+_SAMPLED = 2**14
 ROLES = (
     "episode",
     "step",
@@ -35,28 +47,8 @@ ROLES = (
     "target_probability",
 )
 NUMBERS = ("reward", "propensity", "target_probability")
-Decoder = Callable[[pa.Array, cells.Fail], Any]
 Progress = Callable[[int, int | None], None]
 """Hears how many rows are done, and of how many if that is known."""
-
-
-def decode(table: Table, decoders: Mapping[str, Decoder], progress: Progress | None = None) -> Any:
-    """For each role that the table has, what its decoder made of each batch."""
-    parts, done = defaultdict(list), 0
-    for batch in table.batches:
-        count = len(next(iter(batch.values())))
-        for role, column in batch.items() if count else ():
-
-            def fail(row: Any, cause: str, role: str = role, done: int = done) -> NoReturn:
-                table.fail(done + row, f"the {role} {cause}")
-
-            parts[role].append(decoders[role](column, fail))
-        done += count
-        if progress is not None:
-            progress(done, table.rows)
-    if not done:
-        table.fail(None, "the table has no rows")
-    return dict(parts)
 
 
 def _reward_decoder(kernel: JointKernel) -> Decoder:
@@ -90,120 +82,169 @@ def _check_columns(table: Table, roles: Roles, model: POMDP | None, may_be_blind
         )
 
 
-def _warn_of_footers(table: Table, arranged: episodes.Arrangement, rows: Any, labels: Any) -> None:
-    if len(rows):
-        warnings.warn(
-            f'{table.place(arranged.row(rows[0]))}: the episode "{labels[0]}" has no action and no '
-            "observation, and counts as an empty history; if it is a note or a total, remove it",
-            stacklevel=5,
-        )
+@dataclass(frozen=True)
+class LogReader:
+    """How to read a log."""
 
+    model: POMDP | None
+    columns: Mapping[str, str] | None = None
+    numbers: Sequence[str] = ()
+    """The roles of numbers that are read too."""
+    bandit: bool = False
+    valued: bool = False
+    """Whether every decision must have what valuing it needs."""
+    progress: Progress | None = None
 
-def _assemble(table: Table, arranged: episodes.Arrangement, columns: dict[str, Any]) -> Log:
-    def refuse(wrong: np.ndarray, cause: str) -> None:
-        if wrong.any():
-            table.fail(arranged.row(np.argmax(wrong)), cause)
-
-    lasts = np.cumsum(arranged.sizes) - 1
-    firsts, before = lasts + 1 - arranged.sizes, columns.pop("observation", None)
-    after = columns.setdefault("next_observation", np.full(lasts[-1] + 1, UNSEEN, np.int32))
-    # An episode's last row may hold an observation alone.
-    alone = after[lasts] == UNSEEN
-    if "reward" in columns:
-        alone &= np.isnan(columns["reward"][lasts])
-    if passive := "action" not in columns:
-        columns["action"], alone = np.zeros_like(after), alone & (before is not None)
-    else:
-        idle = columns["action"] == UNSEEN
-        alone &= idle[lasts]
-        idle[lasts[alone]] = False
-        refuse(
-            idle, "the action is empty; only an episode's last row may hold an observation alone"
-        )
-    initial = None
-    if before is not None:
-        initial = before[firsts]
-        before[firsts] = UNSEEN
-        earlier = np.roll(after, 1)
-        differs = (before != earlier) & (before != UNSEEN) & (earlier != UNSEEN)
-        refuse(differs, "the observation is not the next_observation of the step before")
-        np.maximum(after[:-1], before[1:], out=after[:-1])
-    initial = None if initial is None or (initial == UNSEEN).all() else initial
-    labels = arranged.labels.to_numpy(zero_copy_only=False)
-    if "step" not in table.roles:
-        blank = (arranged.sizes == alone) & (initial is None or initial == UNSEEN)
-        _warn_of_footers(table, arranged, firsts[blank], labels[blank])
-    return Log(labels, arranged.sizes - alone, firsts, columns, initial, passive)
-
-
-def read_rows(
-    table: Table, decoders: dict[str, Decoder], progress: Progress | None, bandit: bool
-) -> Any:
-    """The log in a table, and the arrangement of its rows."""
-    parts = decode(table, {"episode": episodes.runs, "step": episodes.steps, **decoders}, progress)
-    runs = parts.pop("episode", None)
-    columns = {role: np.concatenate(parts.pop(role)) for role in list(parts)}
-    rows = len(next(iter(columns.values())))
-    lengths = np.ones(rows, int) if bandit else np.array([rows])
-    runs = runs or [episodes.Runs(pa.array(np.arange(len(lengths))), lengths)]
-    arranged = episodes.arrange(table, runs, columns.pop("step", None))
-    if arranged.order is not None:
-        columns = {role: columns.pop(role)[arranged.order] for role in list(columns)}
-    return _assemble(table, arranged, columns), arranged
-
-
-def _check_values(table: Table, arranged: episodes.Arrangement, log: Log) -> None:
-    acted = np.ones(len(log._steps["action"]), bool)
-    acted[(log._offsets + log.lengths)[log.lengths < arranged.sizes]] = False
-    for wrong, cause in faults(log._steps):
-        if (wrong := wrong & acted).any():
-            table.fail(arranged.row(np.argmax(wrong)), cause)
-
-
-def read_with_progress(
-    source: Any,
-    model: POMDP | None,
-    columns: Mapping[str, str] | None,
-    progress: Progress | None,
-    *,
-    numbers: Sequence[str] = (),
-    bandit: bool = False,
-    valued: bool = False,
-) -> Log:
-    """`read_log`, telling `progress` how far it is.
-
-    The roles in `numbers` are read too. A log that is to be `valued` is checked for that.
-    """
-    words = cells.vocabularies(model, "observations", "actions")
-    decoders: dict[str, Decoder] = {"action": words["actions"].encode}
-    decoders |= dict.fromkeys(["observation", "next_observation"], words["observations"].encode)
-    decoders |= dict.fromkeys(numbers, cells.numbers)
-    if model is not None and isinstance(model.kernel, JointKernel):
-        decoders["reward"] = _reward_decoder(model.kernel)
-    roles = Roles(ROLES, [*([] if bandit else ["episode", "step"]), *decoders], columns or {})
-    with open_table(source, roles) as table:
-        if valued:
+    def _check(self, table: Table, roles: Roles, in_folder: bool) -> None:
+        if self.valued:
             table.require("reward")
-            if not (bandit or "episode" in table.roles):
+            if not (self.bandit or in_folder or "episode" in table.roles):
                 table.fail(
                     None, "it has no episode column; if each row is an episode, say --bandit"
                 )
-        _check_columns(table, roles, model, valued or (model is None and "reward" in table.roles))
-        log, arranged = read_rows(table, decoders, progress, bandit)
-        if valued:
-            _check_values(table, arranged, log)
-        if model is None:
-            for kind in ["observations"] if log.passive else words:
-                log = relabelled(log, kind, *words[kind].sorted(table.name))
-            return log
-        if log._initial is not None and log.adapt(model).initial_emission is None:
-            table.fail(
-                arranged.row(log._offsets[np.argmax(log._initial != UNSEEN)]),
-                "an episode starts with an observation, but the model has none before its first "
-                "action. What was seen after the row's action belongs in next_observation "
-                "(--columns next_observation=observation); otherwise leave first rows' empty",
+        blind = self.valued or (self.model is None and "reward" in table.roles)
+        _check_columns(table, roles, self.model, blind)
+
+    def _rows(
+        self, tables: Tables, roles: Roles, decoders: Mapping[str, Decoder]
+    ) -> Iterator[Rows]:
+        """A file in a folder that has no episode column is one episode, named for the file."""
+        first, folder = None, tables.folder
+        for table in tables:
+            if first is None:
+                self._check(first := table, roles, folder is not None)
+            _require_alike([(one.name, list(one.roles)) for one in (first, table)])
+            own = 0 if folder is None else os.path.relpath(table.name, folder)
+            for columns in decoded(table, decoders):
+                runs = columns.pop("episode", None)
+                count = int(runs.lengths.sum()) if runs else len(next(iter(columns.values())))
+                places = range(tables.rows, tables.rows + count)
+                if self.bandit:
+                    runs = episodes.Runs(
+                        pa.array(np.arange(count) + tables.rows), np.ones(count, np.int32)
+                    )
+                tables.rows += count
+                yield Rows(
+                    runs or episodes.Runs(pa.array([own]), np.array([count])), columns, places
+                )
+                if self.progress is not None:
+                    self.progress(tables.rows, None if folder else table.rows)
+        if not tables.rows:
+            tables.whole.fail(None, "the table has no rows")
+
+    def _pieces(
+        self, source: Any, most: float, shared: bool, words: dict[str, Any]
+    ) -> tuple[Stream[Log], str]:
+        model, decoders = self.model, {"action": words["actions"].encode}
+        decoders |= dict.fromkeys(["observation", "next_observation"], words["observations"].encode)
+        decoders |= dict.fromkeys(self.numbers, cells.numbers)
+        if model is not None and isinstance(model.kernel, JointKernel):
+            decoders["reward"] = _reward_decoder(model.kernel)
+        if not self.bandit:
+            decoders = {"episode": episodes.runs, "step": episodes.steps, **decoders}
+        roles = Roles(ROLES, list(decoders), self.columns or {})
+        with ExitStack() as stack:
+            read: list[Any] = []
+
+            def collect() -> tuple[str, list[str], bool]:
+                tables = stack.enter_context(Tables(source, roles, shared))
+                read.extend([Collected(self._rows(tables, roles, decoders), most), tables.whole])
+                return (
+                    f"the share of process {jax.process_index()}",
+                    list(read[1].roles),
+                    read[0].numbered,
+                )
+
+            everywhere = together(collect, shared)
+            _require_alike([one[:2] for one in everywhere])
+            (rows, table), logs = read, list[Log]()
+            kept: Any = logs if rows.size <= most else Spool()
+            passive = "action" not in table.roles and isinstance(
+                getattr(model, "kernel", None), FactoredKernel
             )
-        return replace(log, actions=model.actions, observations=model.observations)
+            seen_first = model is None or model.initial_emission is not None or passive
+
+            def assemble() -> None:
+                for piece in rows.pieces(all(one[2] for one in everywhere)):
+                    log = log_in(table, piece, self.valued, seen_first)
+                    kept.append(log if kept is logs else _with_steps(log, narrowed))
+
+            together(assemble, shared)
+            return Stream.of(kept, shared), table.name
+
+    def stream(
+        self, source: Any, most: float | None = None, shared: bool | None = None
+    ) -> StreamedLog:
+        """In pieces of about so many rows. All of it is checked before this returns."""
+        shared = jax.process_count() > 1 if shared is None else shared
+        most = most or ROWS_IN_A_PIECE
+        words = cells.vocabularies(self.model, "observations", "actions")
+        pieces, name = self._pieces(source, most, shared, words)
+        if shared and not self.bandit:
+            _require_apart(pieces, name)
+        starts_seen = pieces.fold(lambda log: log._initial is not None, merge=or_)
+        names = (
+            {}
+            if self.model
+            else {k: v.sorted(name, partial(together, shared=shared)) for k, v in words.items()}
+        )
+
+        def finished(log: Log) -> Log:
+            log = _with_steps(
+                log, lambda x: x.astype(np.int32, copy=False) if x.dtype.kind == "i" else x
+            )
+            if starts_seen and log._initial is None:
+                log = replace(log, _initial=np.full(len(log), UNSEEN, np.int32))
+            if self.model is not None:
+                return replace(
+                    log, actions=self.model.actions, observations=self.model.observations
+                )
+            for kind in ["observations"] if log.passive else names:
+                log = relabelled(log, kind, *names[kind])
+            return log
+
+        return StreamedLog.of(pieces.map(finished))
+
+    def read(self, source: Any) -> Log:
+        """All of it, in memory."""
+        (log,) = self.stream(source, math.inf, shared=False)
+        return log
+
+
+def _with_steps(log: Log, change: Callable[[np.ndarray], np.ndarray]) -> Log:
+    return replace(log, _steps={role: change(column) for role, column in log._steps.items()})
+
+
+def _require_alike(tables: Sequence[tuple[str, list[str]]]) -> None:
+    for name, roles in tables[1:]:
+        if roles != tables[0][1]:
+            raise InputError(
+                f"{name}: it has the columns {listing(roles)}, and {tables[0][0]} has "
+                f"{listing(tables[0][1])}; a log's files must agree"
+            )
+
+
+def _require_apart(pieces: Stream[Log], name: str) -> None:
+    """Refuse episodes that are split between processes, as far as a sample of them shows."""
+
+    def sample(log: Log) -> list[tuple[int, Any]]:
+        places = np.unique(np.linspace(0, len(log) - 1, _SAMPLED // pieces.count + 2).astype(int))
+        return [(jax.process_index(), label) for label in log.episodes[places].tolist()]
+
+    others = [x for index, x in pieces.fold(sample, merge=add) if index != jax.process_index()]
+
+    def check(log: Log) -> None:
+        if (
+            both := np.asarray(
+                pc.is_in(labels := pa.array(log.episodes), pa.array(others, labels.type))
+            )
+        ).any():
+            raise InputError(
+                f'{name}: the episode "{log.episodes[both.argmax()]}" is in the files of two '
+                "processes; write each episode to one file, or run one process"
+            )
+
+    pieces.fold(check)
 
 
 def read_log(
@@ -213,44 +254,26 @@ def read_log(
     columns: Mapping[str, str] | None = None,
     bandit: bool = False,
 ) -> Log:
-    """The log table in a CSV, TSV or Parquet file or a data frame, in the model's indices.
+    """The log table in a CSV, TSV or Parquet file, a folder of them, or a data frame.
 
-    `columns` maps roles to other headers, as in {"action": "treatment"}. With a model, rewards are
-    read only where they are evidence. With none, as for `fit`, the labels are sorted into names.
-    With `bandit`, each row is an episode.
+    `columns` maps roles to other headers, as in {"action": "treatment"}. With a model, the log is
+    in its indices, and rewards are read only where they are evidence. With none, as for `fit`, the
+    labels are sorted into names. With `bandit`, each row is an episode.
     """
-    numbers = NUMBERS if model is None else ()
-    return read_with_progress(source, model, columns, None, numbers=numbers, bandit=bandit)
+    return LogReader(model, columns, NUMBERS if model is None else (), bandit).read(source)
 
 
-def log_table(model: POMDP, logs: Histories | Simulated, first: int = 0) -> pa.Table:
-    """The rows of these episodes, which are numbered from `first`."""
-    propensities = np.asarray(logs.propensities) if isinstance(logs, Simulated) else None
-    logs = jax.device_get(logs.histories if isinstance(logs, Simulated) else logs)
-    assert isinstance(logs, Histories)
-    # An episode of no steps keeps one row, so that it is not lost.
-    width = max(logs.actions.shape[1], 1)
-    episode, step = np.nonzero(np.arange(width) < np.maximum(logs.lengths, 1)[:, None])
-    acted = step < logs.lengths[episode]
+def stream_log(
+    source: Any,
+    model: POMDP | None = None,
+    *,
+    columns: Mapping[str, str] | None = None,
+    bandit: bool = False,
+    rows: int = ROWS_IN_A_PIECE,
+) -> StreamedLog:
+    """`read_log` for any size: it is kept on disk, in pieces of about so many `rows`.
 
-    def flat(values: Any, empty: Any) -> np.ndarray:
-        return np.where(acted, values[episode, step], empty) if values.size else acted + empty
-
-    after = flat(logs.next_observations, UNSEEN)
-    columns = {"episode": episode + first, "step": step}
-    if logs.initial_observations is not None:
-        before = np.where(step == 0, logs.initial_observations[episode], np.roll(after, 1))
-        columns["observation"] = labelled(before, model.names.observations)
-    columns["action"] = labelled(flat(logs.actions, UNSEEN), model.names.actions)
-    if logs.rewards is not None:
-        columns["reward"] = pa.array(flat(logs.rewards, np.nan), from_pandas=True)
-    columns["next_observation"] = labelled(after, model.names.observations)
-    if propensities is not None:
-        columns["propensity"] = pa.array(flat(propensities, np.nan), from_pandas=True)
-    return pa.table(columns)
-
-
-def write_log(path: Location, model: POMDP, logs: Histories | Simulated) -> None:
-    """Write a `.csv`, `.tsv` or `.parquet` log table, with the model's names."""
-    with table_writer(path) as append:
-        append(log_table(model, logs))
+    Under `jax.distributed` every process calls it, and takes its own share of a folder's files.
+    """
+    reader = LogReader(model, columns, NUMBERS if model is None else (), bandit)
+    return reader.stream(source, whole_number("rows", rows, 1))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -93,7 +94,10 @@ def fit_parameters(
     `fit`, or a function from the parameters to a log-density.
     """
     settings = Settings(restarts, optimizer, batch_size, steps, tolerance, seed, checkpoint, report)
-    log, dtype = samples.as_log(logs), validation.chosen_dtype(None)
+    source, dtype = samples.source_of(logs), validation.chosen_dtype(None)
+    if covariates is not None and (source.stream is not None or source.shared):
+        raise InputError("covariates need a log in memory, in one process; see read_log")
+    log = source.log
     covariates = _covariates(covariates, len(log))
     row = jax.tree.map(lambda leaf: leaf[0], covariates)
     tree, points = _starts(
@@ -113,7 +117,8 @@ def fit_parameters(
 
     with jax.enable_x64(True):
         model, chances = built(points[0])
-        log = in_terms_of(model, log)
+        source = source.changed(partial(in_terms_of, model))
+        log = source.log
         if prior is not None and log_prior is None:
             if row is not None:
                 raise InputError("with covariates, the prior must be a function of the parameters")
@@ -122,14 +127,14 @@ def fit_parameters(
                 counts.pop("initial_emission", None)
             family = replace(family, pseudocounts=counts)
         layout = _layout(model, chances) if row is None else None
-        objective = Objective(family, log, covariates, layout)
+        objective = Objective(family, source, covariates, layout)
         objective.units = units_at(objective, points[0])
         if not callable(parameters):
             points = points[0] + (points - points[0]) * objective.units
         found = search(objective, settings, points)
         if found.value == -np.inf:
             if row is None:
-                samples.refuse_impossible(model, chances, log)
+                samples.refuse_impossible(model, chances, source)
             raise InputError(
                 "no start gave a finite log-likelihood and gradient, or the optimiser diverged"
             )

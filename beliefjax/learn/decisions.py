@@ -57,7 +57,7 @@ def stakes_of(
     chances[steps.episode, steps.time] = estimated_propensities(steps) if logged is None else logged
     points = np.vstack([np.eye(states), rng.dirichlet(np.ones(states), _POINTS)])
     window = max(int(np.log(len(steps.time) / _FEWEST_MATCHES) / np.log(max(steps.shape[2], 2))), 2)
-    scale = weight * samples.events(log) * spread / (steps.summed(steps.reward).std() or spread)
+    scale = weight * spread / (steps.summed(steps.reward).std() or spread)
     return Stakes(steps.log.histories, rewards, chances, points, discount, window, scale)
 
 

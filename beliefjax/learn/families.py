@@ -9,6 +9,7 @@ import numpy as np
 from beliefjax.belief.evidence import checked_behaviour
 from beliefjax.compute.ragged import ranges
 from beliefjax.errors import InputError
+from beliefjax.learn.sources import Source
 from beliefjax.learn.tables import AXES, Tables, require_room, tables_of
 from beliefjax.model import validation
 from beliefjax.model.kernels import JointKernel
@@ -19,23 +20,32 @@ from beliefjax.model.pomdp import POMDP
 _MOST_REWARD_VALUES = 256
 
 
-def _reward_values(log: Log) -> np.ndarray:
+def _rewards(log: Log) -> np.ndarray:
     rewards = log._steps.get("reward", np.zeros(0))
     if "reward" in log._steps:
         rewards = rewards[ranges(log._offsets, log.lengths)[1]]
     values = np.unique(rewards[~np.isnan(rewards)]).astype(float)
+    return _few(values)
+
+
+def _few(values: np.ndarray) -> np.ndarray:
     if len(values) > _MOST_REWARD_VALUES:
         raise InputError(
             f"the log has {len(values):,} distinct rewards, and a joint kernel holds at most "
             f"{_MOST_REWARD_VALUES}; round them, or fit a factored kernel"
         )
+    return values
+
+
+def _reward_values(source: Source) -> np.ndarray:
+    values = source.pieces.fold(_rewards, merge=lambda *two: _few(np.union1d(*two)))
     return values if len(values) else np.zeros(1)
 
 
-def _even_tables(log: Log, states: int, kernel: str) -> tuple[dict[str, Any], Any]:
+def _even_tables(source: Source, states: int, kernel: str) -> tuple[dict[str, Any], Any]:
     """Tables with no zeros, and the reward values of a joint kernel."""
-    actions, seen = log_sizes(log).values()
-    values = _reward_values(log) if kernel == "joint" else None
+    actions, seen = log_sizes(log := source.log).values()
+    values = _reward_values(source) if kernel == "joint" else None
     sizes = {
         "a": actions,
         "s": states,
@@ -64,7 +74,7 @@ def _given_tables(log: Log, initial: POMDP) -> tuple[dict[str, Any], Any]:
 
 
 def family_for(
-    log: Log,
+    source: Source,
     states: Any,
     kernel: str | None,
     initial: POMDP | None,
@@ -73,6 +83,7 @@ def family_for(
     behaviour: Any,
 ) -> Tables:
     """See `fit`."""
+    log = source.log
     if kernel not in (None, "factored", "joint"):
         raise InputError(f'kernel is {kernel!r}; it must be "factored" or "joint"')
     if initial is None:
@@ -81,7 +92,7 @@ def family_for(
                 "fixed needs an initial model" if fixed else "say how many states there are"
             )
         states = validation.whole_number("states", states, 1)
-        tables, values = _even_tables(log, states, kernel or "factored")
+        tables, values = _even_tables(source, states, kernel or "factored")
     else:
         tables, values = _given_tables(log, initial)
         own = (len(initial.start), "factored" if values is None else "joint")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -17,9 +18,10 @@ from beliefjax.learn.fitted import Fitted, named
 from beliefjax.learn.objective import Objective
 from beliefjax.learn.rewards import regressed_rewards
 from beliefjax.learn.search import TOLERANCE, Found, Settings, Store, search
+from beliefjax.learn.sources import Source
 from beliefjax.learn.tables import AXES, Tables
 from beliefjax.model import validation
-from beliefjax.model.log import Log, in_terms_of
+from beliefjax.model.log import in_terms_of
 from beliefjax.model.log import sizes as log_sizes
 from beliefjax.model.pomdp import POMDP
 
@@ -39,9 +41,9 @@ def _off_the_saddle(family: Tables, settings: Settings) -> np.ndarray:
     return family.normalised(family.base * settings.rng(5).uniform(0.8, 1.2, len(family.base)))
 
 
-def best_tables(family: Tables, log: Log, settings: Settings, *, from_base: bool) -> Found:
+def best_tables(family: Tables, source: Source, settings: Settings, *, from_base: bool) -> Found:
     """The race, from fresh starts, of which the first may be the family's base."""
-    objective = Objective(family, log, None, family)
+    objective, log = Objective(family, source, None, family), source.log
     usual = 1 if from_base else _RESTARTS // 2 if objective.cost > _COSTLY else _RESTARTS
     count = settings.count(usual, len(family.base))
     owned: Any = ()
@@ -51,10 +53,10 @@ def best_tables(family: Tables, log: Log, settings: Settings, *, from_base: bool
     points = starts.fresh_points(family, count, settings.rng(0), owned)
     points = np.vstack([_off_the_saddle(family, settings), points[:-1]]) if from_base else points
     if (family.base == 0).any() and objective(points[:1])[0][0] == -np.inf:
-        samples.refuse_impossible(*family.model(jax.numpy.asarray(points[0])), log)
+        samples.refuse_impossible(*family.model(jax.numpy.asarray(points[0])), source)
     found = search(objective, settings, points)
     if found.value == -np.inf:
-        samples.refuse_impossible(*family.model(jax.numpy.asarray(points[0])), log)
+        samples.refuse_impossible(*family.model(jax.numpy.asarray(points[0])), source)
         raise InputError("the optimiser diverged; try a smaller learning rate")
     return found
 
@@ -112,7 +114,7 @@ def fit(
     checkpoint: Store | None = None,
     report: Callable[[int, float], None] | None = None,
 ) -> Fitted:
-    """The most likely model for a `Log`, `Histories` or passive sequences.
+    """The most likely model for a `Log`, `StreamedLog`, `Histories` or passive sequences.
 
     `states` is a count, or names. `kernel` is "factored" (the default) or "joint".
     With `initial` it climbs from that model, whose
@@ -122,7 +124,11 @@ def fit(
     `decision_weight` gives up likelihood for what the model's own plan would earn.
     """
     settings = Settings(restarts, optimizer, batch_size, steps, tolerance, seed, checkpoint, report)
-    log, like, dtype = samples.as_log(logs), initial or reference, validation.chosen_dtype(dtype)
+    source, like, dtype = (
+        samples.source_of(logs),
+        initial or reference,
+        validation.chosen_dtype(dtype),
+    )
     labels = None if like is None else like.states
     if isinstance(states, list | tuple):
         labels, states = tuple(states), len(states)
@@ -130,9 +136,10 @@ def fit(
     if discount is None:
         discount = DISCOUNT if initial is None else float(initial.discount)
     validation.check_discount(discount)
-    log = log if like is None else in_terms_of(like, log)
+    source = source if like is None else source.changed(partial(in_terms_of, like))
+    log = source.log
     family = family_for(
-        log, states, kernel, initial, fixed - {"reward"} if initial else fixed, prior, behaviour
+        source, states, kernel, initial, fixed - {"reward"} if initial else fixed, prior, behaviour
     )
     shape = family.sizes[:2]
     assumed = None if behaviour is None else "fitted" if isinstance(behaviour, str) else "given"
@@ -152,9 +159,11 @@ def fit(
     with jax.enable_x64(True):
         stakes = None
         if decision_weight:
-            stakes = stakes_of(log, shape[1], discount, decision_weight, settings.rng(3))
+            stakes = stakes_of(
+                log, shape[1], discount, decision_weight * source.events, settings.rng(3)
+            )
             assumed = "deciding"
-        found = best_tables(family, log, settings, from_base=initial is not None)
+        found = best_tables(family, source, settings, from_base=initial is not None)
         if stakes is not None:
             found = _deciding(found, settings, stakes)
         visits = _visits(family, found)
@@ -163,7 +172,9 @@ def fit(
         )
         if family.reward_values is None and "reward" in log._steps and "reward" not in fixed:
             model = _model(family, point, reward, discount, float)
-            regressed, unknown = regressed_rewards(model, family.split(point).get("behaviour"), log)
+            regressed, unknown = regressed_rewards(
+                model, family.split(point).get("behaviour"), source.pieces
+            )
             reward = regressed if initial is None else np.where(unknown, reward, regressed)
         # A prior or a behaviour policy that tells the states apart has fixed their order already.
         if reference is not None:

@@ -3,8 +3,10 @@
 Small models take the route on the host (`Spelled`), and the rest the general filter.
 """
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import jax
@@ -14,13 +16,18 @@ from jaxtyping import Array
 
 from beliefjax.belief.evidence import confounded
 from beliefjax.belief.filtering import log_likelihood
-from beliefjax.learn import samples
+from beliefjax.compute import processes
+from beliefjax.compute.devices import memory, over_rows, shards, spread
+from beliefjax.compute.streams import Spool, added, ahead
+from beliefjax.errors import InputError
 from beliefjax.learn.decisions import Stakes, earnings
 from beliefjax.learn.letters import Spelled
 from beliefjax.learn.parametric import Parametric
+from beliefjax.learn.sources import Source
 from beliefjax.learn.tables import Tables, tables_of
 from beliefjax.model.histories import Histories
 from beliefjax.model.log import Log, batches, some
+from beliefjax.model.streamed import events, joined
 
 Family = Tables | Parametric
 
@@ -29,6 +36,7 @@ _MOST_ON_HOST, _MOST_BESIDE_ACCELERATOR = 2**27, 2**22
 """Steps times states squared."""
 _MOST_LETTER_ENTRIES = 2**20
 _COMPILING = 6.0
+_added = jax.jit(added)
 
 
 class Batch(NamedTuple):
@@ -45,8 +53,8 @@ def is_small(actions: int, states: int, outcomes: int) -> bool:
 
 
 def _suits_host(layout: Tables, log: Log) -> bool:
-    most = _MOST_ON_HOST if jax.default_backend() == "cpu" else _MOST_BESIDE_ACCELERATOR
-    return is_small(*layout.sizes) and samples.events(log) * layout.sizes[1] ** 2 <= most
+    most = _MOST_ON_HOST if memory() is None else _MOST_BESIDE_ACCELERATOR
+    return shards() == 1 and is_small(*layout.sizes) and events(log) * layout.sizes[1] ** 2 <= most
 
 
 def _sound(*tables: Any) -> Array:
@@ -62,24 +70,37 @@ def _filtered(family: Family, point: Array, histories: Histories, covariates: An
     return jnp.where(sound, log_likelihood(confounded(model, behaviour), histories), jnp.nan)
 
 
+def _each(batch: Batch, family: Family, point: Array) -> Array:
+    if batch.covariates is None:
+        return _filtered(family, point, batch.histories, None)
+    alone = jax.tree.map(lambda leaf: leaf[:, None], batch.histories)
+    return jax.vmap(partial(_filtered, family, point))(alone, batch.covariates)[:, 0]
+
+
 def batch_likelihood(family: Family, batch: Batch, point: Array) -> Array:
     """By the general filter."""
-    if batch.covariates is None:
-        each = _filtered(family, point, batch.histories, None)
-    else:
-        alone = jax.tree.map(lambda leaf: leaf[:, None], batch.histories)
-        each = jax.vmap(partial(_filtered, family, point))(alone, batch.covariates)[:, 0]
-    return jnp.where(batch.used, each, 0).sum()
+    return jnp.where(batch.used, spread(_each, batch, family, point), 0).sum()
 
 
-@jax.jit
-def _on_device(family: Family, batch: Batch, points: Array) -> tuple[Array, Array]:
+@over_rows
+def _on_device(points: Array, family: Family, batch: Batch) -> tuple[Array, Array]:
+    """Devices share out several points; for one, they share out the histories."""
     slopes = jax.value_and_grad(partial(batch_likelihood, family, batch))
-    return (
-        jax.tree.map(lambda x: x[None], slopes(points[0]))
-        if len(points) == 1
-        else jax.vmap(slopes)(points)
-    )
+    if len(points) == 1:
+        return jax.tree.map(lambda x: x[None], slopes(points[0]))
+    return jax.vmap(slopes)(points)
+
+
+def _by_filter(family: Family, points: np.ndarray, batches: Iterable[Batch]) -> Any:
+    """Summed where they are computed, so that the host waits only at the end."""
+    width = 1 if len(points) < max(shards(), 2) else shards() * (1 if memory() is None else 8)
+    groups, totals = _groups(len(points), width), None
+    for batch in batches:
+        found = [_on_device(points[rows], family, batch) for rows in groups]
+        totals = found if totals is None else list(map(_added, totals, found))
+    if totals is None:
+        return np.zeros(len(points)), np.zeros(points.shape)
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(points)], *totals)
 
 
 @jax.jit
@@ -102,11 +123,14 @@ def _from_entries(family: Family, layout: Tables, points: Array, gradients: Arra
     return jax.vjp(partial(_to_entries, family, layout), points)[1](gradients)[0]
 
 
+def _groups(count: int, width: int) -> np.ndarray:
+    return np.minimum(np.arange(-(-count // width) * width), count - 1).reshape(-1, width)
+
+
 def _in_groups(kernel: Any, width: int, *arrays: np.ndarray) -> Any:
     """A compiled kernel on any number of rows, through one shape."""
     count = len(arrays[0])
-    groups = np.minimum(np.arange(-(-count // width) * width), count - 1).reshape(-1, width)
-    found = [kernel(*(array[rows] for array in arrays)) for rows in groups]
+    found = [kernel(*(array[rows] for array in arrays)) for rows in _groups(count, width)]
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *found)
 
 
@@ -115,7 +139,7 @@ class Objective:
     """The log-likelihood plus the prior's log-density."""
 
     family: Family
-    log: Log
+    source: Source
     covariates: Any
     layout: Tables | None
     """The models' tables, unless they must take the general filter."""
@@ -125,15 +149,20 @@ class Objective:
     """For each of a user's parameters, a change that moves the model by about 1."""
     _regret: float = field(default=0, init=False)
 
+    @property
+    def log(self) -> Log:
+        """All of it, or a sample."""
+        return self.source.log
+
     def of_some(self, episodes: np.ndarray, log: Log) -> "Objective":
         """That of `log`, which holds these episodes."""
         covariates = jax.tree.map(lambda leaf: leaf[episodes], self.covariates)
-        return replace(self, log=log, covariates=covariates)
+        return replace(self, source=Source(log, None, self.source.shared), covariates=covariates)
 
     @cached_property
     def events(self) -> int:
         """The size of the log."""
-        return samples.events(self.log)
+        return self.source.events
 
     def _batch(self, episodes: np.ndarray, histories: Histories) -> Batch:
         rows = np.arange(len(histories.lengths))
@@ -142,19 +171,48 @@ class Objective:
 
     @cached_property
     def batches(self) -> list[Batch]:
-        """The log for the general filter."""
-        return [self._batch(*batch) for batch in batches(self.log, np.arange(len(self.log)))]
+        """The log in memory, for the general filter."""
+        return jax.device_put(list(self._batches_of(self.log)))
 
-    def minibatch(self, episodes: np.ndarray, size: int) -> "Objective":
-        """That of some episodes, padded to a shape that all minibatches share."""
-        part = self.of_some(episodes, some(self.log, episodes))
-        histories = self.log._take(episodes, size, int(self.log.lengths.max()))
-        part.batches = [self._batch(episodes, histories)]
-        return part
+    def _batches_of(self, log: Log) -> Iterator[Batch]:
+        return starmap(self._batch, batches(log, np.arange(len(log))))
+
+    def minibatches(
+        self, size: int | None, rng: np.random.Generator
+    ) -> tuple[int, Callable[[int], "Objective"]]:
+        """How many there are, and a way to get each. All are padded to one shape."""
+        stream = self.source.stream
+        if size is None or size >= self.source.episodes:
+            return 1, lambda _: self
+        if stream is not None and self.source.shared:
+            raise InputError("batch_size is for one process; several take the whole gradient")
+
+        def divided(log: Log) -> list[np.ndarray]:
+            return np.array_split(rng.permutation(len(log)), -(-len(log) // size))
+
+        parts: Any = (
+            divided(self.log)
+            if stream is None
+            else Spool(joined([some(log, own)]) for log in stream for own in divided(log))
+        )
+        shape = (
+            (len(parts[0]), int(self.log.lengths.max()))
+            if stream is None
+            else (size, stream.longest)
+        )
+
+        def minibatch(number: int) -> Objective:
+            log = some(self.log, parts[number]) if stream is None else parts[number]
+            own = np.arange(len(log))
+            part = self.of_some(parts[number] if stream is None else own, log)
+            part.batches = [part._batch(own, log._take(own, *shape))]
+            return part
+
+        return len(parts), minibatch
 
     @cached_property
     def _spelled(self) -> Spelled | None:
-        layout = self.layout
+        layout = self.layout if self.source.stream is None else None
         return Spelled(layout, self.log) if layout and _suits_host(layout, self.log) else None
 
     @property
@@ -169,7 +227,9 @@ class Objective:
     @cached_property
     def _general_cost(self) -> float:
         states = _MOST_STATES if self.layout is None else self.layout.sizes[1]
-        return 1e-9 * (self.events * (40 + 10 * states + states**2) + 5000 * self.log.lengths.max())
+        return 1e-9 * (
+            self.events * (40 + 10 * states + states**2) + 5000 * min(self.log.lengths.max(), 2**14)
+        )
 
     @property
     def cost(self) -> float:
@@ -182,12 +242,20 @@ class Objective:
         return self._regret > _COMPILING
 
     def _likelihoods(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Processes share out the pieces of a stream, or else the points."""
+        if self.source.stream is not None:
+            return self.source.pieces.fold(
+                lambda log: _by_filter(self.family, points, ahead(self._batches_of(log)))
+            )
+        own: Any = processes.share(points) if self.source.shared else points  # type: ignore[arg-type]
+        found = processes.together(
+            lambda: self._in_memory(own) if len(own) else None, self.source.shared
+        )
+        return jax.tree.map(lambda *parts: np.concatenate(parts), *filter(None, found))
+
+    def _in_memory(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self._spelled is None or self._worth_compiling(len(points)):
-            width = 1 if jax.default_backend() == "cpu" else 8
-            parts = [
-                _in_groups(partial(_on_device, self.family, b), width, points) for b in self.batches
-            ]
-            return jax.tree.map(lambda *terms: sum(terms), *parts)
+            return _by_filter(self.family, points, self.batches)
         values, gradients = self._spelled(self._entries(points))
         if not self.direct:
             gradients = _in_groups(

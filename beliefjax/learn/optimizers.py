@@ -28,6 +28,10 @@ def _update(optimizer: Any, family: Family, batches: Any, shares: Any, *rows: An
     """The optimiser sees the user's own pytree, and a loss. Only a line search calls `loss`."""
 
     def loss(parameters: Any) -> Any:
+        if batches is None:
+            raise InputError(
+                "an optimiser with a line search needs minibatches, or a log in memory"
+            )
         point = family.joined(parameters)
         likelihood = sum(batch_likelihood(family, batch, point) for batch in batches)
         return -shares[0] * likelihood - shares[1] * family.penalty(point)
@@ -60,14 +64,9 @@ class Optimised:
         if self._tables is not None:
             objective = replace(objective, family=replace(self._tables, logits=True))
         self._objective, self._optimizer, self._tolerance = objective, optimizer, tolerance
-        count = len(objective.log)
-        self._parts = np.array_split(rng.permutation(count), -(-count // (size or count)))
-        self._shares = np.array([len(self._parts), 1]) / objective.events
-        self._minibatch = lru_cache(_MOST_KEPT)(self._prepared)
-
-    def _prepared(self, number: int) -> Objective:
-        whole, parts = self._objective, self._parts
-        return whole if len(parts) == 1 else whole.minibatch(parts[number], len(parts[0]))
+        self._count, minibatch = objective.minibatches(size, rng)
+        self._shares = np.array([self._count, 1]) / objective.events
+        self._minibatch = lru_cache(_MOST_KEPT)(minibatch)
 
     def _probabilities(self, logits: np.ndarray) -> np.ndarray:
         if self._tables is None:
@@ -75,8 +74,8 @@ class Optimised:
         return self._tables.normalised(np.exp(np.nan_to_num(logits).clip(-600, 600)))
 
     def _part(self, step: int) -> Objective:
-        epoch, place = divmod(step, len(self._parts))
-        return self._minibatch(np.random.default_rng(epoch).permutation(len(self._parts))[place])
+        epoch, place = divmod(step, self._count)
+        return self._minibatch(np.random.default_rng(epoch).permutation(self._count)[place])
 
     def __call__(self, points: np.ndarray, memory: tuple) -> Iterator[Climbed]:
         objective, family = self._objective, self._objective.family
@@ -94,12 +93,12 @@ class Optimised:
             past = np.column_stack([past[:, -WINDOW:], values * objective.events])
             converged, hopeless = settled(past, self._tolerance)
             yield Climbed(self._probabilities(points), past[:, -1], converged, memory)
-            if len(self._parts) == 1 and (converged | hopeless).all():
+            if self._count == 1 and (converged | hopeless).all():
                 return
             moved, state = _update(
                 self._optimizer,
                 family,
-                part.batches,
+                part.batches if part.source.stream is None else None,
                 self._shares,
                 points,
                 state,

@@ -5,12 +5,14 @@ the action. Means weighted by that belief would shrink toward each other. A rewa
 the state is most in doubt, so a second regression weighs each step by the first one's variance.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from beliefjax.belief.paths import filtered_beliefs
+from beliefjax.compute.streams import Stream
 from beliefjax.model.log import Log, batches
 from beliefjax.model.pomdp import POMDP
 
@@ -51,20 +53,29 @@ def _regression(moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return table, unknown
 
 
-def regressed_rewards(model: POMDP, behaviour: Any, log: Log) -> tuple[np.ndarray, np.ndarray]:
+def regressed_rewards(
+    model: POMDP, behaviour: Any, pieces: Stream[Log]
+) -> tuple[np.ndarray, np.ndarray]:
     """R [A, S], and the entries that the beliefs cannot tell from their action's mean."""
     actions, states, _ = model.kernel.sizes
-    plain, weighed = np.zeros((2, actions, states + 1, states + 1))
-    for action, rows in _rows(model, behaviour, log):
-        plain[action] += rows.T @ rows
+
+    def moments(weights: Callable[[int, np.ndarray], Any], log: Log) -> np.ndarray:
+        found = np.zeros((actions, states + 1, states + 1))
+        for action, rows in _rows(model, behaviour, log):
+            found[action] += rows.T * weights(action, rows[:, :-1]) @ rows
+        return found
+
+    plain = pieces.fold(partial(moments, lambda *_: 1))
     table, unknown = _regression(plain)
     squares, residual = plain[:, :-1, :-1], np.column_stack([table, -np.ones(actions)])
     counts = squares.sum(axis=(1, 2)).clip(1)
     variance = (np.einsum("ai,aij,aj->a", residual, plain, residual) / counts).clip(1e-300)
     doubt = np.einsum("aij,aij->a", squares, table[..., None] * (table[..., None] - table[:, None]))
     noise = np.maximum(variance - doubt / counts, _LEAST_NOISE * variance)
-    for action, rows in _rows(model, behaviour, log):
-        beliefs, values = rows[:, :-1], table[action]
+
+    def precision(action: int, beliefs: np.ndarray) -> np.ndarray:
+        values = table[action]
         own = noise[action] + (beliefs * (values - (beliefs @ values)[:, None]) ** 2).sum(axis=1)
-        weighed[action] += rows.T * (variance[action] / own).clip(_LEAST_NOISE) @ rows
-    return _regression(weighed)[0], unknown
+        return (variance[action] / own).clip(_LEAST_NOISE)
+
+    return _regression(pieces.fold(partial(moments, precision)))[0], unknown

@@ -1,6 +1,7 @@
 """What is fitted to, in one form; and the parts of it that a fit works on."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,11 @@ import numpy as np
 from beliefjax.belief.filtering import filter_histories
 from beliefjax.compute.arrays import is_concrete
 from beliefjax.errors import InputError
+from beliefjax.learn.sources import Source
 from beliefjax.model.histories import UNSEEN, Histories
 from beliefjax.model.log import Log, batches, some
 from beliefjax.model.pomdp import POMDP
+from beliefjax.model.streamed import StreamedLog, events
 from beliefjax.offline.steps import logged
 from beliefjax.planning.simulation import Simulated
 
@@ -32,23 +35,25 @@ def _of_sequences(sequences: Any) -> Log:
     return Log(np.arange(len(rows)), np.maximum(sizes - 1, 0), starts + 1, steps, first, True)
 
 
-def as_log(data: Any) -> Log:
-    """A `Log`, `Histories`, or passive sequences. With one action, histories are passive too."""
+def source_of(data: Any) -> Source:
+    """A `Log`, `StreamedLog`, `Histories`, or passive sequences.
+
+    With one action, histories are passive too.
+    """
+    if isinstance(data, Source):
+        return data
     if isinstance(data, str) or hasattr(data, "columns") or hasattr(data, "__fspath__"):
         raise InputError("fit takes a Log: read a file or a frame with read_log first")
     if isinstance(data, Histories) and not is_concrete(data):
         raise TypeError("fit cannot run under jit or grad")
-    log = logged(data) if isinstance(data, Log | Histories | Simulated) else _of_sequences(data)
-    if not isinstance(data, Log) and log._initial is not None and not log._steps["action"].any():
-        log = replace(log, passive=True)
-    if not events(log):
+    if not isinstance(data, Log | StreamedLog):
+        data = logged(data) if isinstance(data, Histories | Simulated) else _of_sequences(data)
+        if data._initial is not None and not data._steps["action"].any():
+            data = replace(data, passive=True)
+    source = Source.of(StreamedLog.of(data))
+    if not events(source.log):
         raise InputError("the log holds no steps to fit to")
-    return log
-
-
-def events(log: Log) -> int:
-    """The steps and the initial observations."""
-    return int(log.lengths.sum() + (0 if log._initial is None else (log._initial != UNSEEN).sum()))
+    return source
 
 
 def drawn(log: Log, most: int, rng: np.random.Generator) -> tuple[np.ndarray, Log]:
@@ -59,8 +64,12 @@ def drawn(log: Log, most: int, rng: np.random.Generator) -> tuple[np.ndarray, Lo
     return order, some(log, order, np.minimum(log.lengths[order], room))
 
 
-def refuse_impossible(model: POMDP, behaviour: Any, log: Log) -> None:
+def refuse_impossible(model: POMDP, behaviour: Any, source: Source) -> None:
     """Name an episode that the model rules out."""
+    source.pieces.fold(partial(_refuse_impossible, model, behaviour))
+
+
+def _refuse_impossible(model: POMDP, behaviour: Any, log: Log) -> None:
     for places, histories in batches(log, np.arange(len(log))):
         step = np.asarray(filter_histories(model, histories, behaviour=behaviour).impossible_at)
         if (step >= 0).any():

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import numpy as np
 
+from beliefjax.compute.processes import together
 from beliefjax.errors import InputError
 from beliefjax.learn import samples, starts
 from beliefjax.learn.climbs import expectation_maximisation, quasi_newton
@@ -158,7 +159,7 @@ def _plan(
     final = _newton(
         objective, _STEPS if settings.steps is None else settings.steps, 1, settings.tolerance
     )
-    if (settings.batch_size or len(objective.log)) < len(objective.log):
+    if (settings.batch_size or np.inf) < objective.source.episodes:
         final = _optimised(objective, settings)[0]
     vary = None
     if isinstance(objective.family, Tables) and objective.direct and count > FINALISTS:
@@ -179,7 +180,8 @@ def _identity(objective: Objective, settings: Settings, points: np.ndarray) -> d
     # A user's function cannot be compared, but what it gives at their start can.
     probe = f" {objective(points[:1])[0][0]:.8g}" if isinstance(family, Parametric) else ""
     return {
-        "log": digest((log.lengths, log._offsets, log._steps, log._initial, objective.covariates)),
+        "log": digest((log.lengths, log._offsets, log._steps, log._initial, objective.covariates))
+        + f" {objective.events}" * (objective.source.stream is not None),
         "model": f"{points.shape[1]} {digest(family)}{probe}",
         "restarts": len(points),
         "seed": int(settings.seed),
@@ -192,8 +194,11 @@ def _raced(objective: Objective, settings: Settings, points: np.ndarray, resume:
     store, (heats, vary, final) = settings.checkpoint, _plan(objective, settings, points)
     now = Standing.at(points if vary is None else points[:_FIRST_WAVE])
     identity = {} if store is None else _identity(objective, settings, points)
-    if store is not None and resume:
-        now = store.load(identity) or now
+    if store is not None:
+        # The first process alone keeps the file.
+        shared = objective.source.shared
+        store = None if shared and jax.process_index() else store
+        now = together(lambda: store.load(identity) if store and resume else None, shared)[0] or now
     share = min(2 * _LEAST_SAMPLE / objective.events, 1)
     patience = Patience(3 * _rough(objective), _LONG / (FINALISTS * share * objective.cost))
     try:

@@ -1,6 +1,6 @@
 """How many states? Fit each count, and judge it by BIC and on steps that it was not fitted to."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -13,8 +13,10 @@ from beliefjax.learn.fitted import Fitted
 from beliefjax.learn.fitting import best_tables, fit
 from beliefjax.learn.objective import Objective
 from beliefjax.learn.search import Settings
+from beliefjax.learn.sources import Source, lots
 from beliefjax.learn.tables import Tables
 from beliefjax.model.log import Log, some
+from beliefjax.model.streamed import StreamedLog
 
 _FEWEST_EPISODES = 20
 
@@ -31,17 +33,31 @@ class Candidate:
     """The log-likelihood of one held-out step, on average, under a fit to the rest."""
 
 
-def _split(log: Log, share: float, seed: int) -> tuple[Log, Log, Log | None]:
+_Parts = tuple[Source, Source, Source | None]
+
+
+def _split(source: Source, share: float, seed: int) -> _Parts:
     """What is fitted, and what is judged; and the part of that which only leads up to it."""
-    if len(log) >= _FEWEST_EPISODES:
-        order = np.random.default_rng(seed).permutation(len(log))
-        count = int(np.clip(round(share * len(log)), 1, len(log) - 1))
-        return some(log, order[count:]), some(log, order[:count]), None
-    heads = some(log, np.arange(len(log)), np.ceil(log.lengths * (1 - share)).astype(int))
-    return heads, log, heads
+
+    def part(choose: Callable[[Log], Log]) -> Source:
+        found = Source.of(StreamedLog.of(source.pieces.map(choose)))
+        return found._replace(shared=source.shared)
+
+    if (count := source.episodes) < _FEWEST_EPISODES:
+        heads = part(lambda x: some(x, slice(None), np.ceil(x.lengths * (1 - share)).astype(int)))
+        return heads, source, heads
+    if source.stream is not None:
+        return (
+            part(lambda x: some(x, lots(x, seed + 1) >= share)),
+            part(lambda x: some(x, lots(x, seed + 1) < share)),
+            None,
+        )
+    order = np.random.default_rng(seed).permutation(count)
+    held, rest = np.split(order, [int(np.clip(round(share * count), 1, count - 1))])
+    return part(lambda log: some(log, rest)), part(lambda log: some(log, held)), None
 
 
-def _held_out(whole: Fitted, parts: tuple[Log, Log, Log | None], options: dict[str, Any]) -> float:
+def _held_out(whole: Fitted, parts: _Parts, options: dict[str, Any]) -> float:
     family = whole._objective.family
     assert isinstance(family, Tables)
     # One imagined step in each row: a maximum's zeros would make one rare step decide it all.
@@ -56,9 +72,7 @@ def _held_out(whole: Fitted, parts: tuple[Log, Log, Log | None], options: dict[s
             else Objective(family, log, None, family)(point[None], shares=(1, 0))[0][0]
             for log in parts[1:]
         )
-    return float(judged - lead) / (
-        samples.events(parts[1]) - (parts[2] is not None and samples.events(parts[2]))
-    )
+    return float(judged - lead) / (parts[1].events - (parts[2].events if parts[2] else 0))
 
 
 def compare_states(
@@ -68,7 +82,7 @@ def compare_states(
 
     The share `held_out` is of the episodes; or where there are under 20, of the end of each.
     """
-    log = samples.as_log(logs)
+    source = samples.source_of(logs)
     if not isinstance(counts, Iterable):
         raise InputError("give several counts of states, such as range(2, 6)")
     if not 0 < held_out < 1:
@@ -76,10 +90,10 @@ def compare_states(
     for name in ("initial", "reference", "checkpoint", "decision_weight"):
         if options.get(name):
             raise InputError(f"{name} is for one number of states, and cannot serve a range")
-    parts = _split(log, held_out, options.get("seed", 0))
-    if not 0 < samples.events(parts[0]) < samples.events(log):
+    parts = _split(source, held_out, options.get("seed", 0))
+    if not 0 < parts[0].events < source.events:
         raise InputError("the log is too short to hold any of it out")
-    fits = ((states, fit(log, states, **options)) for states in counts)
+    fits = ((states, fit(source, states, **options)) for states in counts)
     return [
         Candidate(n, fitted, fitted.bic, _held_out(fitted, parts, options)) for n, fitted in fits
     ]

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from beliefjax.compute.arrays import is_concrete
+from beliefjax.compute.chunks import bucket
 from beliefjax.errors import InputError
 
 UNSEEN = -(2**31)
@@ -20,6 +21,12 @@ def place(name: str, index: Any) -> str:
     index = [int(i) for i in index]
     words = ", ".join(f"{axis} {i}" for axis, i in zip(("row", "step"), index, strict=False))
     return f"{name}{index} ({words})"
+
+
+def padded_steps(lengths: np.ndarray) -> int:
+    """A width that recurs. Equal lengths are by design, and the longest of others is by chance."""
+    longest = int(lengths.max(initial=0))
+    return longest if len(lengths) > 1 and lengths.min() == longest else bucket(longest)
 
 
 def _as_array(name: str, values: Any, shape: tuple[int, ...] | None) -> Any:
@@ -63,7 +70,8 @@ def _indices(name: str, array: Any, used: Any, *, may_be_unseen: bool) -> Array:
 def _on_device(array: Any) -> Array:
     # Inside `jit` too, known values stay known, so that they can be checked against a model.
     with jax.ensure_compile_time_eval():
-        return jnp.asarray(array)
+        # Unlike `jnp.asarray`, this compiles nothing for a new shape.
+        return jax.device_put(array.copy()) if isinstance(array, np.ndarray) else jnp.asarray(array)
 
 
 @jax.tree_util.register_dataclass

@@ -8,8 +8,10 @@ import jax
 import numpy as np
 
 from beliefjax.compute.chunks import bucket
+from beliefjax.compute.devices import held
+from beliefjax.compute.ragged import ranges
 from beliefjax.errors import InputError
-from beliefjax.model.histories import UNSEEN, Histories
+from beliefjax.model.histories import UNSEEN, Histories, padded_steps
 from beliefjax.model.kernels import FactoredKernel
 from beliefjax.model.names import listing
 from beliefjax.model.pomdp import POMDP
@@ -45,20 +47,24 @@ class Log:
     @property
     def histories(self) -> Histories:
         """All episodes as one batch, padded to the longest."""
-        return self._take(np.arange(len(self)), len(self), int(self.lengths.max()))
+        return jax.device_put(self._take(np.arange(len(self)), len(self), int(self.lengths.max())))
 
     def _take(self, episodes: np.ndarray, batch: int, steps: int) -> Histories:
-        spare = (0, batch - len(episodes))
+        """On the host."""
+        spare, offsets = (0, batch - len(episodes)), self._offsets[episodes]
         lengths = np.pad(self.lengths[episodes], spare).astype(np.int32)
-        used = np.arange(steps) < lengths[:, None]
-        places = np.pad(self._offsets[episodes], spare)[:, None] + np.arange(steps)
-        taken = {
-            role: np.where(used, v.take(places, mode="clip"), 0) for role, v in self._steps.items()
-        }
-        first = self._initial
+        used = np.arange(steps, dtype=np.int32) < lengths[:, None]
+        rows: Any = slice(offsets[0], offsets[0] + lengths.sum())
+        if (np.diff(offsets) != lengths[: len(offsets) - 1]).any():
+            rows = ranges(offsets, lengths[: len(offsets)])[1]
+        taken: dict[str, Any] = {}
+        for role in self._steps.keys() & {"action", "next_observation", "reward"}:
+            taken[role] = np.zeros(used.shape, self._steps[role].dtype)
+            taken[role][used] = self._steps[role][rows]
+        first: Any = self._initial
         first = None if first is None else np.pad(first[episodes], spare, constant_values=UNSEEN)
-        columns = (taken["action"], taken["next_observation"], taken.get("reward"))
-        return jax.device_put(Histories(*columns, lengths, first))  # type: ignore[arg-type]
+        rest: Any = (taken.get("reward"), lengths, first)
+        return Histories(taken["action"], taken["next_observation"], *rest)
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -154,11 +160,11 @@ def batches(
     order = np.argsort(-log.lengths[episodes], kind="stable")
     while len(order):
         lengths = log.lengths[episodes[order]]
-        steps = int(lengths[0] if lengths[0] == log.lengths.max() else bucket(int(lengths[0])))
+        steps = padded_steps(lengths)
         # A new shape costs a compilation, which is worth a good deal of padding.
         padded = steps * np.arange(1, len(order) + 1)
         count = int(np.sum(padded <= np.maximum(3 * np.cumsum(lengths), _STEPS_AT_ONCE // 4)))
-        count = min(count, max(_STEPS_AT_ONCE // max(steps, 1), 1))
+        count = min(count, max(held(_STEPS_AT_ONCE) // max(steps, 1), 1))
         size = rows if count <= rows <= 2 * count else bucket(count)
         yield order[:count], log._take(episodes[order[:count]], size, steps)
         order = order[count:]

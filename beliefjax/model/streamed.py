@@ -38,7 +38,7 @@ class StreamedLog:
         lone = pieces.count == 1 and not pieces.shared
 
         def survey(log: Log) -> tuple:
-            first = log if lone else joined([some(log, [0], log.lengths[:1].clip(max=1))])
+            first = log if lone else joined([some(log, slice(1), log.lengths[:1].clip(max=1))])
             return first, len(log), int(log.lengths.sum()), int(log.lengths.max(initial=0))
 
         def merge(one: tuple, other: tuple) -> tuple:

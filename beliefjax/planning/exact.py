@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from beliefjax.compute.arrays import einsum, is_concrete
+from beliefjax.compute.chunks import bucket, resized
 from beliefjax.errors import InputError
 from beliefjax.model import validation
 from beliefjax.model.fingerprint import fingerprint, same_model
@@ -103,10 +104,13 @@ class ExactPlanner:
         """Plan for one batch. `total` counts the beliefs of the whole job."""
         beliefs = validation.checked_beliefs(beliefs, len(self.model.start), self.model.start)
         rows = beliefs if beliefs.ndim == 2 else beliefs.reshape(-1, beliefs.shape[-1])
-        q_values = self._q_values(rows, max(total or 0, len(rows)))
+        count = len(rows)
+        rows = resized(rows, bucket(count)) if is_concrete(rows) else rows
+        found = _decide(self._q_values(rows, max(total or 0, count)), rows, self.model.reward)
+        found = jax.tree.map(lambda leaf: resized(leaf, count), found)
         if beliefs.ndim != 2:
-            q_values = q_values.reshape(*beliefs.shape[:-1], q_values.shape[-1])
-        return replace(_decide(q_values, beliefs, self.model.reward), bound=self.bound)
+            found = jax.tree.map(lambda x: x.reshape(beliefs.shape[:-1] + x.shape[1:]), found)
+        return replace(found, bound=self.bound)
 
 
 def plan(

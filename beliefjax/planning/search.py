@@ -128,7 +128,7 @@ class _Search:
 
     def __init__(self, planner: Planner, beliefs: Any, total: int) -> None:
         self.planner, self.beliefs, self.total = planner, beliefs, total
-        self.repeats = total / len(beliefs)
+        self.repeats = max(total / len(beliefs), 1)
         self.left = planner.horizon
         self.frontier: frontier.Beliefs | None = None
         self.back_ups: list[Callable[[np.ndarray], np.ndarray]] = []

@@ -11,7 +11,8 @@ from jaxtyping import Array, Float, Int
 
 from beliefjax.belief.evidence import initial_joint
 from beliefjax.compute.arrays import gather, is_concrete
-from beliefjax.compute.chunks import map_chunks
+from beliefjax.compute.chunks import bucket, map_chunks, resized
+from beliefjax.compute.devices import spread, working
 from beliefjax.errors import InputError
 from beliefjax.model.banks import Sampler
 from beliefjax.model.dense import Dense
@@ -131,7 +132,11 @@ def _simulate(
     limit = _ROWS_AT_ONCE
     if policy.uses_belief:
         limit = min(max(_BELIEF_ENTRIES // model.kernel.sizes[1], 32), limit)
-    return map_chunks(_episodes(model, policy, steps, decisions, key), numbers, limit)
+
+    def run(numbers: Array, model: POMDP, policy: Policy, key: Array) -> Simulated:
+        return map_chunks(_episodes(model, policy, steps, decisions, key), numbers, working(limit))
+
+    return spread(run, numbers, model, policy, key)
 
 
 def simulate_part(
@@ -145,9 +150,11 @@ def simulate_part(
         raise TypeError("expected a policy: see tabular_policy, belief_policy and lookahead_policy")
     policy = policy.for_model(model) if isinstance(policy, TabularPolicy) else policy
     policy.check(model, steps)
-    decisions = total * steps if policy.uses_belief else 0
+    decisions = bucket(total) * steps if policy.uses_belief else 0
     unnamed = replace(model, names=Names())
-    result = _simulate(unnamed, policy, key, numbers.astype(np.int32), steps, decisions)
+    padded = np.pad(numbers.astype(np.int32), (0, bucket(len(numbers)) - len(numbers)), "edge")
+    result = _simulate(unnamed, policy, key, padded, steps, decisions)
+    result = jax.tree.map(lambda leaf: resized(leaf, len(numbers)), jax.block_until_ready(result))
     # Unlike a conversion to NumPy, this wait lets Ctrl-C through.
     if is_concrete(result) and np.isnan(result.returns.block_until_ready()).any():
         row, step = np.argwhere(np.isnan(result.propensities))[0]

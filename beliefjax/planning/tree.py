@@ -16,6 +16,7 @@ from jaxtyping import Array, Float
 
 from beliefjax.compute.arrays import einsum
 from beliefjax.compute.chunks import map_chunks
+from beliefjax.compute.devices import speed, spread, working
 from beliefjax.model.kernels import Kernel
 from beliefjax.planning import costs
 from beliefjax.planning.stages import Stage
@@ -90,7 +91,9 @@ def cost(kernel: Kernel, beliefs: float, depth: int, vectors: int) -> float:
     dense, scattered = kernel.push_work
     push = dense + (6 * scattered + branches * states) * costs.DEVICE_ENTRY
     inner = costs.power(branches, depth - 1) * min(depth, 1.1)
-    total = costs.DEVICE_CALL + beliefs * (costs.power(branches, depth) * leaf + inner * push)
+    total = (
+        costs.DEVICE_CALL + beliefs * (costs.power(branches, depth) * leaf + inner * push) / speed()
+    )
     return min(total, costs.BEYOND)
 
 
@@ -99,9 +102,15 @@ def q_values(
     kernel: Kernel, reward: Array, discount: Array, leaves: Leaves, beliefs: Array, depth: int
 ) -> Float[Array, "batch action"]:
     """Q with `depth` more decisions than the leaves have, in chunks that fit the cache."""
+    return spread(partial(_q_values, depth=depth), beliefs, kernel, reward, discount, leaves)
+
+
+def _q_values(
+    beliefs: Array, kernel: Kernel, reward: Array, discount: Array, leaves: Leaves, depth: int
+) -> Array:
     actions, states = reward.shape
     branches = actions * kernel.outcomes
-    at_leaves = max(_ENTRIES_AT_ONCE // (len(leaves.vectors) + states), _FEWEST_COLUMNS)
+    at_leaves = max(working(_ENTRIES_AT_ONCE) // (len(leaves.vectors) + states), _FEWEST_COLUMNS)
 
     def descend(columns: Array, depth: int) -> Array:
         limit = max(
@@ -120,7 +129,7 @@ def q_values(
 
 def _wide_enough(entries_each: int) -> int:
     """Columns enough for a push to fill vector registers, where memory allows."""
-    return min(16, 8 * _ENTRIES_AT_ONCE // entries_each)
+    return min(16, 8 * working(_ENTRIES_AT_ONCE) // entries_each)
 
 
 @partial(jax.jit, static_argnames="horizon")

@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from beliefjax.compute.devices import spread
+from beliefjax.compute.devices import over_rows
 from beliefjax.offline.results import Estimate, Interval
 from beliefjax.regimes.algebra import mean
 from beliefjax.regimes.bounds import bounds, outcome_ends
@@ -28,7 +27,7 @@ def _estimates(weights: Any, arrays: tuple[Cohort, list[Gives]]) -> list[dict[st
     return [estimate(cohort, weights, weighing, gives) for gives in regimes]
 
 
-_compiled = jax.jit(partial(spread, _estimates))
+_compiled = over_rows(_estimates)
 
 
 def _inverse_weights(study: Study, weighing: Weighing, gives: Gives) -> InverseWeights:

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from beliefjax.compute.arrays import einsum, gather
+from beliefjax.compute.devices import spread
 
 QUERIES = 512
 PAGE = 256
@@ -38,7 +39,10 @@ def best_vectors(
     count: int,
 ) -> Int[Array, "query count"]:
     """For each query and each residue mod `count`, the best vector of the first `used` pages."""
+    return spread(partial(_best_vectors, count=count), queries, pages, used)
 
+
+def _best_vectors(queries: Array, pages: Array, used: Array, count: int) -> Array:
     size = pages.shape[2]
 
     def turn(page: Array, leaders: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -61,8 +65,10 @@ def weighted_sums(
     emitted: Int[Array, "sum term"],
 ) -> Float[Array, "sum width"]:
     """The sum over terms of vectors[linked] * emission[emitted]."""
-    terms = [
-        gather(vectors, link) * gather(emission, row)
-        for link, row in zip(linked.T, emitted.T, strict=True)
-    ]
-    return sum(terms[1:], terms[0])
+
+    def sums(rows: tuple[Array, Array], vectors: Array, emission: Array) -> Array:
+        pairs = zip(rows[0].T, rows[1].T, strict=True)
+        terms = [gather(vectors, link) * gather(emission, row) for link, row in pairs]
+        return sum(terms[1:], terms[0])
+
+    return spread(sums, (linked, emitted), vectors, emission)

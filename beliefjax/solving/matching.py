@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from beliefjax.compute.devices import shards, working
 from beliefjax.solving import device
 from beliefjax.solving.grouping import groups
 from beliefjax.solving.meter import PRODUCT, Meter
@@ -39,14 +40,15 @@ class _Shelf:
             self._meter.reserve(2 * room * device.PAGE * vectors[0].nbytes)
             pages = vectors[np.arange(used * device.PAGE) % length].reshape(used, device.PAGE, -1)
             self._paged = length, jax.device_put(device.padded(pages.swapaxes(1, 2), room))
+        size = device.QUERIES * min(working(shards()), 16)
         parts = [
             device.best_vectors(
-                device.padded(queries[i : i + device.QUERIES], device.QUERIES),
+                device.padded(queries[i : i + size], size),
                 self._paged[1],
                 np.int32(used),
                 count,
             )
-            for i in range(0, len(queries), device.QUERIES)
+            for i in range(0, len(queries), size)
         ]
         found = np.concatenate(parts)[: len(queries)] % length
         self._meter.spend(20, 0, 0.5 * len(queries) * length * (vectors.shape[1] + 30))

@@ -25,7 +25,7 @@ def test_the_host_s_likelihood_is_the_sum_over_paths(form, seed, first, confound
     if confounded:
         case.kernel = case.kernel * behaviour.T[..., None, None, None]
     truth = sum(np.log(oracle.paths(*oracle.step_matrices(case, logs, i)).sum()) for i in range(30))
-    found = Objective(family, samples.as_log(logs), None, family)(family.base[None])[0]
+    found = Objective(family, samples.source_of(logs), None, family)(family.base[None])[0]
     assert_allclose(found, truth, rtol=1e-12)
 
 
@@ -35,7 +35,7 @@ def test_words_and_groups_change_no_value_or_gradient(form, shape, monkeypatch):
     monkeypatch.setattr(lanes, "_ENTRIES_A_STEP", 2**10)
     monkeypatch.setattr(lanes, "_ENTRIES_KEPT", 2**12)
     case = oracle.random_case(0, form, zeros=0, first=True)
-    log, family = samples.as_log(oracle.random_logs(case, 0, *shape)), family_of(case)
+    log, family = samples.source_of(oracle.random_logs(case, 0, *shape)), family_of(case)
     points = starts.fresh_points(family, 3, np.random.default_rng(0))
     host, general = (Objective(family, log, None, layout) for layout in (family, None))
     assert host._spelled._program.rules
@@ -45,7 +45,7 @@ def test_words_and_groups_change_no_value_or_gradient(form, shape, monkeypatch):
 
 def test_an_accelerator_s_batches_of_restarts_give_the_same(monkeypatch):
     case = oracle.random_case(0, "factored", zeros=0)
-    log, family = samples.as_log(oracle.random_logs(case, 0)), family_of(case)
+    log, family = samples.source_of(oracle.random_logs(case, 0)), family_of(case)
     points = starts.fresh_points(family, 11, np.random.default_rng(0))
     truth = Objective(family, log, None, family)(points)
     monkeypatch.setattr(objective.jax, "default_backend", lambda: "gpu")

@@ -1,5 +1,6 @@
 """`check`: describe a model."""
 
+import os
 from dataclasses import asdict
 
 from beliefjax.app.arguments import column_map
@@ -47,6 +48,6 @@ def _of_log(task: Check) -> Report:
 
 def run(task: Check, terminal: Terminal) -> Report:
     """A table is a log, and anything else a model."""
-    if files.extension(task.model) in files.TABLES:
+    if files.extension(task.model) in files.TABLES or os.path.isdir(task.model):
         return _of_log(task)
     return describe(model_of(task, terminal))

@@ -6,7 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from beliefjax.app.inputs import other_model, valued_log
+from beliefjax.app.cluster import leads
+from beliefjax.app.inputs import other_model, streamed, valuing
 from beliefjax.app.tasks import Evaluate
 from beliefjax.app.terminal import Report, Terminal
 from beliefjax.formats.policies.choice import load_policy
@@ -118,13 +119,13 @@ def run(task: Evaluate, terminal: Terminal) -> Report:
     options = {key: getattr(task, key) for key in keys}
     options["behaviour"] = task.behaviour_table and read_policy_table(task.behaviour_table, model)
     options["q_values"] = task.values and read_policy_table(task.values, model, "value")
-    log = valued_log(task, model, terminal)
+    log = streamed(task.log, valuing(task, model), terminal)
     with terminal.timing("evaluating"):
         every = evaluate(log, targets, model=model, **options)
         report = described(found := every["target"], terminal)
         if task.gamma is not None and "snpdis" in found.estimates:
             _add_sensitivity(report, found, task.gamma)
-    if task.out is not None:
+    if task.out is not None and leads():
         with table_writer(task.out) as append:
             append(pa.Table.from_pylist(report.rows or [_row("bounds", None, found.bounds)]))
         report.lines.append(f"Wrote {task.out}.")

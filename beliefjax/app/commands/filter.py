@@ -13,5 +13,5 @@ def run(task: Filter, terminal: Terminal) -> Report:
         model, log = log_for(model, task.log, task.columns, task.behaviour, terminal)
         for block in filtered_blocks(model, log, terminal):
             results.add(block)
-    total = f"log-likelihood: {results.log_likelihood:.10g} over {log.lengths.sum():,} steps"
+    total = f"log-likelihood: {results.log_likelihood:.10g} over {log.steps:,} steps"
     return results.report({"log_likelihood": results.log_likelihood}, ["log_likelihood"], [total])

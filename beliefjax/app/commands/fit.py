@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from beliefjax.app.arguments import column_map, state_counts
-from beliefjax.app.inputs import other_model
+from beliefjax.app.cluster import leads
+from beliefjax.app.inputs import other_model, streamed
 from beliefjax.app.outputs import save_or_spare
 from beliefjax.app.tasks import Fit
 from beliefjax.app.terminal import Report, Terminal
@@ -17,7 +18,7 @@ from beliefjax.errors import InputError
 from beliefjax.formats import files
 from beliefjax.formats.behaviours import Behaviour, behaviour_table, read_behaviour
 from beliefjax.formats.checkpoints import Checkpoint
-from beliefjax.formats.logs import read_with_progress
+from beliefjax.formats.logs import LogReader
 from beliefjax.formats.models import is_cassandra, save_model
 from beliefjax.formats.tables.writing import require_table_name, table_writer
 from beliefjax.learn.fitted import Fitted, labels
@@ -30,6 +31,7 @@ from beliefjax.model.kernels import FactoredKernel
 from beliefjax.model.log import Log, relabelled
 from beliefjax.model.names import listing
 from beliefjax.model.pomdp import POMDP
+from beliefjax.model.streamed import StreamedLog, mapped
 
 _SHOWN_ROWS, _SHOWN_ENTRIES = 40, 4
 
@@ -47,7 +49,7 @@ def _check(task: Fit) -> None:
         files.require_writable(path)
 
 
-def _with_actions_of(given: Behaviour, log: Log, path: str) -> Log:
+def _with_actions_of(given: Behaviour, path: str, log: Log) -> Log:
     if log.passive or not set(log.actions) <= set(given.actions):
         raise InputError(
             f"{path}: its actions are {listing(given.actions)}, and the log's "
@@ -125,7 +127,7 @@ def _write(task: Fit, fitted: Fitted, log: Log, model: POMDP, entries: Any) -> l
 
 
 def _fitted(
-    task: Fit, log: Log, counts: list[Any], options: dict[str, Any]
+    task: Fit, log: StreamedLog, counts: list[Any], options: dict[str, Any]
 ) -> tuple[Fitted, list[dict]]:
     """The fit, which among several counts of states is that of the least BIC."""
     options |= {key: getattr(task, key) for key in ("kernel", "prior", "discount", "dtype", "seed")}
@@ -154,18 +156,14 @@ def run(task: Fit, terminal: Terminal) -> Report:
     _check(task)
     initial, reference = (other_model(name, DISCOUNT) for name in (task.initial, task.reference))
     like, counts = initial or reference, state_counts(task.states)
-    with terminal.timing("reading"):
-        progress = partial(terminal.progress, "rows")
-        numbers = ["reward", *["propensity"] * bool(task.decision_weight)]
-        log = read_with_progress(
-            task.log, like, column_map(task.columns), progress, numbers=numbers
-        )
+    numbers = ["reward", *["propensity"] * bool(task.decision_weight)]
+    log = streamed(task.log, LogReader(like, column_map(task.columns), numbers), terminal)
     states: Any = like and like.states
     behaviour: Any = "fit" if task.fit_behaviour else None
     if task.behaviour is not None:
         given = read_behaviour(task.behaviour, like)
         log, states, behaviour = (
-            _with_actions_of(given, log, task.behaviour),
+            mapped(log, partial(_with_actions_of, given, task.behaviour)),
             given.states,
             given.probabilities,
         )
@@ -211,5 +209,6 @@ def run(task: Fit, terminal: Terminal) -> Report:
         values |= {"singular": errors.singular, "boundary": errors.boundary}
         values["standard_errors"] = {k: v.tolist() for k, v in errors.errors.items()}
         lines.append(errors.statement)
-    lines += _write(task, fitted, log, model, partial(_entries, model, tables, errors))
+    if leads():
+        lines += _write(task, fitted, log._first, model, partial(_entries, model, tables, errors))
     return Report(values, lines, compared or _summary(model, tables, errors))

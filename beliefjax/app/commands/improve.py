@@ -1,7 +1,7 @@
 """`improve`: a better policy from a log, and what held-out episodes say of it."""
 
 from beliefjax.app.commands.evaluate import as_values, described, in_words
-from beliefjax.app.inputs import valued_log
+from beliefjax.app.inputs import valuing
 from beliefjax.app.tasks import Improve
 from beliefjax.app.terminal import Report, Terminal
 from beliefjax.formats.files import require_writable
@@ -16,7 +16,8 @@ def run(task: Improve, terminal: Terminal) -> Report:
     if task.out is not None:
         require_table_name(task.out)
         require_writable(task.out)
-    log = valued_log(task, None, terminal)
+    with terminal.timing("reading"):
+        log = valuing(task, None).read(task.log)
     keys = ("method", "discount", "horizon", "held_out", "seed")
     with terminal.timing("improving"):
         found = improve(log, **{key: getattr(task, key) for key in keys})

@@ -1,6 +1,7 @@
 """`plan`: each episode's best action and exact value."""
 
 from collections.abc import Iterable
+from functools import reduce
 
 import jax
 import numpy as np
@@ -10,6 +11,8 @@ from beliefjax.app.episodes import Block, Results, filtered_blocks
 from beliefjax.app.inputs import log_for, model_of
 from beliefjax.app.tasks import Plan
 from beliefjax.app.terminal import Report, Terminal
+from beliefjax.compute.processes import together
+from beliefjax.compute.streams import added
 from beliefjax.errors import InputError
 from beliefjax.formats.policies.choice import load_policy
 from beliefjax.formats.tables.writing import labelled, vectors
@@ -36,6 +39,8 @@ def run(task: Plan, terminal: Terminal) -> Report:
     """Filter the log, if there is one, and plan from each belief."""
     if task.behaviour is not None and task.log is None:
         raise InputError("--behaviour says how a log came about, and there is no log")
+    if task.coordinator is not None and task.log is None:
+        raise InputError("several processes share out a log, and there is none")
     model = model_of(task, terminal)
     leaves = None if task.leaves is None else load_policy(task.leaves, model)
     planner = ExactPlanner(model, task.horizon, task.max_cost or DEFAULT_LIMIT, leaves)
@@ -46,7 +51,7 @@ def run(task: Plan, terminal: Terminal) -> Report:
             blocks, count = [_start(model, terminal)], 1
         else:
             model, log = log_for(model, task.log, task.columns, task.behaviour, terminal)
-            blocks, count = filtered_blocks(model, log, terminal), len(log)
+            blocks, count = filtered_blocks(model, log, terminal), log.episodes
         for block in blocks:
             with terminal.timing("planning"):
                 planned = jax.device_get(jax.block_until_ready(planner(block.belief, count)))
@@ -60,7 +65,7 @@ def run(task: Plan, terminal: Terminal) -> Report:
             results.add(block, more)
             chosen += np.bincount(action[~none], minlength=len(chosen))
             total += float(value.sum(dtype=np.float64))
-    names = model.actions
+    names, (chosen, total) = model.actions, reduce(added, together(lambda: (chosen, total)))
     if count == 1 and chosen.any():
         pairs = zip(names, planned.q_values[0], strict=True)
         lines = [f"value of each action: {listing([f'{name}: {q:.8g}' for name, q in pairs])}"]

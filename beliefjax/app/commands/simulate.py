@@ -2,17 +2,21 @@
 
 import warnings
 from contextlib import ExitStack
+from functools import reduce
 
 import jax
 import numpy as np
 
+from beliefjax.app.cluster import own_part
 from beliefjax.app.inputs import model_of
 from beliefjax.app.tasks import Simulate
 from beliefjax.app.terminal import Report, Terminal
+from beliefjax.compute import processes
 from beliefjax.compute.chunks import bucket
+from beliefjax.compute.devices import held
 from beliefjax.errors import InputError
 from beliefjax.formats.behaviours import read_behaviour
-from beliefjax.formats.logs import log_table
+from beliefjax.formats.logwriting import log_table
 from beliefjax.formats.policies.choice import read_policy
 from beliefjax.formats.tables.writing import table_writer
 from beliefjax.model.pomdp import POMDP
@@ -57,37 +61,42 @@ def _usual_steps(discount: float) -> int:
     )
 
 
+def _pooled(one: tuple, other: tuple) -> tuple:
+    """Of counts, means and sums of squares: Chan's update, which loses no digits."""
+    count, shift = one[0] + other[0], other[1] - one[1]
+    squares = one[2] + other[2] + shift**2 * one[0] * other[0] / count
+    return count, one[1] + shift * other[0] / count, squares
+
+
 def run(task: Simulate, terminal: Terminal) -> Report:
     """Simulate in parts of one shape, so that memory does not grow with the episodes."""
     if (task.steps or 0) > MOST_STEPS:
         raise InputError(f"--steps is {task.steps:,}; the limit is {MOST_STEPS:,}")
+    if task.episodes < jax.process_count():
+        raise InputError("there are fewer episodes than processes")
     model = model_of(task, terminal)
     policy, key = _policy(task, model), jax.random.key(task.seed)
     steps = task.steps or getattr(policy, "horizon", None) or _usual_steps(float(model.discount))
     # Parts that track large beliefs are kept short, so that progress shows.
     weight = 1 + len(model.start) // 256 if policy is not None and policy.uses_belief else 1
-    parts = -(
-        -task.episodes
-        // max(_STEPS_AT_ONCE // (steps * weight), min(32, _STEPS_AT_ONCE // steps), 1)
-    )
-    size = bucket(-(-task.episodes // parts))
-    mean = squares = 0.0
+    own = processes.share(range(task.episodes))
+    most = max(held(_STEPS_AT_ONCE) // (steps * weight), min(32, _STEPS_AT_ONCE // steps), 1)
+    size, moments = bucket(-(-len(own) // -(-len(own) // most))), (0, 0.0, 0.0)
     with ExitStack() as stack:
-        append = None if task.out is None else stack.enter_context(table_writer(task.out))
-        for done in range(0, task.episodes, size):
-            count = min(size, task.episodes - done)
-            numbers = np.minimum(np.arange(done, done + size), task.episodes - 1)
+        out = own_part(task.out)
+        append = None if out is None else stack.enter_context(table_writer(out))
+        for first in own[::size]:
+            count = min(size, own[-1] + 1 - first)
+            numbers = np.minimum(np.arange(first, first + size), own[-1])
             with terminal.timing("simulating"):
                 part = simulate_part(model, key, numbers, task.episodes, steps, policy)
             returns = np.asarray(part.returns, np.float64)[:count]
-            # Chan's update, which loses no digits where the spread is small beside the mean.
-            shift = returns.mean() - mean
-            squares += returns.var() * count + shift**2 * done * count / (done + count)
-            mean += shift * count / (done + count)
+            moments = _pooled(moments, (count, returns.mean(), returns.var() * count))
             if append is not None:
                 with terminal.timing("writing"):
-                    append(log_table(model, part, done)[: count * steps])
-            terminal.progress("episodes", done + count, task.episodes)
+                    append(log_table(model, part, first)[: count * steps])
+            terminal.progress("episodes", moments[0], len(own))
+    _, mean, squares = reduce(_pooled, processes.together(lambda: moments))
     error = (
         float(squares / (task.episodes - 1) / task.episodes) ** 0.5 if task.episodes > 1 else np.nan
     )

@@ -8,9 +8,9 @@ import scipy.sparse
 
 from beliefjax.compute.ragged import repeats
 from beliefjax.formats.files import Location
-from beliefjax.formats.logs import decode
 from beliefjax.formats.rounding import rescaled
 from beliefjax.formats.tables import cells
+from beliefjax.formats.tables.decoding import decode
 from beliefjax.formats.tables.headers import Roles
 from beliefjax.formats.tables.sources import open_table
 from beliefjax.formats.tables.writing import labelled, table_writer

@@ -4,6 +4,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any, NoReturn
 
 import numpy as np
@@ -185,9 +186,15 @@ class OpenVocabulary:
                 )
         return indices[cells]
 
-    def sorted(self, place: str) -> tuple[list[str], np.ndarray]:
-        """The names, in order of number if all are integers; and each number's place among them."""
-        keys, numbers = list(self._numbers), list(map(whole, self._numbers))
+    def sorted(
+        self, place: str, together: Callable[..., list] = lambda own: [own()]
+    ) -> tuple[list[str], np.ndarray]:
+        """The names, in order of number if all are integers; and each number's place among them.
+
+        `together` gathers the labels that other processes saw.
+        """
+        keys = list(dict.fromkeys(chain(self._numbers, *together(lambda: list(self._numbers)))))
+        numbers = list(map(whole, keys))
         integers = None not in numbers
         order = sorted(range(len(keys)), key=lambda i: (integers and numbers[i], keys[i]))
         names, first = [keys[i] for i in order], dict[str | int, str]()

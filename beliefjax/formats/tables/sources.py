@@ -111,7 +111,7 @@ def _frame(source: Any, roles: Sought) -> Table:
 def _parquet(file: Any, name: str, roles: Sought) -> Table:
     schema = pq.read_schema(file)
     texts = [f.name for f in schema if f.type in (pa.string(), pa.large_string())]
-    parquet = pq.ParquetFile(file, read_dictionary=texts, pre_buffer=False)
+    parquet = pq.ParquetFile(file, read_dictionary=texts, pre_buffer=False, buffer_size=2**20)
     read = partial(parquet.iter_batches, ROWS_AT_ONCE, None)
     return _typed(name, schema.names, roles, read, parquet.metadata.num_rows)
 

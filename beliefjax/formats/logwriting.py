@@ -1,0 +1,46 @@
+"""Histories as a log table."""
+
+from typing import Any
+
+import jax
+import numpy as np
+import pyarrow as pa
+
+from beliefjax.formats.files import Location
+from beliefjax.formats.tables.writing import labelled, table_writer
+from beliefjax.model.histories import UNSEEN, Histories
+from beliefjax.model.pomdp import POMDP
+from beliefjax.planning.simulation import Simulated
+
+
+def log_table(model: POMDP, logs: Histories | Simulated, first: int = 0) -> pa.Table:
+    """The rows of these episodes, which are numbered from `first`."""
+    propensities = np.asarray(logs.propensities) if isinstance(logs, Simulated) else None
+    logs = jax.device_get(logs.histories if isinstance(logs, Simulated) else logs)
+    assert isinstance(logs, Histories)
+    # An episode of no steps keeps one row, so that it is not lost.
+    width = max(logs.actions.shape[1], 1)
+    episode, step = np.nonzero(np.arange(width) < np.maximum(logs.lengths, 1)[:, None])
+    acted = step < logs.lengths[episode]
+
+    def flat(values: Any, empty: Any) -> np.ndarray:
+        return np.where(acted, values[episode, step], empty) if values.size else acted + empty
+
+    after = flat(logs.next_observations, UNSEEN)
+    columns = {"episode": episode + first, "step": step}
+    if logs.initial_observations is not None:
+        before = np.where(step == 0, logs.initial_observations[episode], np.roll(after, 1))
+        columns["observation"] = labelled(before, model.names.observations)
+    columns["action"] = labelled(flat(logs.actions, UNSEEN), model.names.actions)
+    if logs.rewards is not None:
+        columns["reward"] = pa.array(flat(logs.rewards, np.nan), from_pandas=True)
+    columns["next_observation"] = labelled(after, model.names.observations)
+    if propensities is not None:
+        columns["propensity"] = pa.array(flat(propensities, np.nan), from_pandas=True)
+    return pa.table(columns)
+
+
+def write_log(path: Location, model: POMDP, logs: Histories | Simulated) -> None:
+    """Write a `.csv`, `.tsv` or `.parquet` log table, with the model's names."""
+    with table_writer(path) as append:
+        append(log_table(model, logs))

@@ -1,0 +1,93 @@
+"""Four devices, accelerators that are not here, and how often things compile."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import beliefjax as bj
+from beliefjax.compute import devices
+from beliefjax.solving import device
+
+MODEL = bj.load_model("random:6,2,3")
+
+
+def histories(count, steps, seed=0):
+    random = np.random.default_rng(seed)
+    lengths = np.append(random.integers(steps, size=count - 1), steps)
+    return bj.Histories.from_arrays(*random.integers(2, size=(2, count, steps)), lengths=lengths)
+
+
+def test_four_devices_give_the_answers_of_one():
+    here = Path(__file__)
+    settings = {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu", "JAX_ENABLE_X64": "1"}
+    settings["PYTHONPATH"] = str(here.parents[2])
+    words = [sys.executable, here.with_name("on_four_devices.py")]
+    ran = subprocess.run(words, env=os.environ | settings, capture_output=True, text=True)
+    assert ran.stdout == "same", ran.stderr
+
+
+def test_more_devices_than_there_are(program):
+    assert "JAX sees" in program.refusal("plan tiger --horizon 1 --devices 4096")
+    assert program.json("plan tiger --horizon 1 --devices all")["episodes"][0]["value"] == -1
+
+
+def gradient(model, logs):
+    return jax.grad(lambda model: bj.log_likelihood(model, logs).sum())(model)
+
+
+KERNELS = {
+    "filter": (bj.filter_histories, MODEL, histories(3, 5)),
+    "gradient": (gradient, bj.load_model("random:200,2,3"), histories(64, 5)),
+    "long gradient": (gradient, MODEL, histories(1, 4096)),
+    "planner": (lambda model, b: bj.plan(model, b, 3).q_values, MODEL, np.eye(6)),
+    "backup": (lambda *x: device.best_vectors(*x, 1, 1), np.ones((8, 4)), np.ones((2, 4, 8))),
+}
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_kernels_lower_for_accelerators_at_full_precision_with_no_callback(name, monkeypatch):
+    monkeypatch.setattr(devices, "memory", lambda: 2**34)
+    function, *given = KERNELS[name]
+    given = jax.tree.map(lambda x: x.astype("f4") if x.dtype.kind == "f" else x, given)
+    flat, tree = jax.tree.flatten(given)
+    kernel = jax.jit(lambda *x: jax.tree.leaves(function(*jax.tree.unflatten(tree, x))))
+    text = jax.export.export(kernel, platforms=["cuda", "tpu"])(*flat).mlir_module()
+    jax.clear_caches()
+    products = re.findall(r"stablehlo\.dot_general.*", text)
+    assert products or name == "filter"
+    assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
+    assert not re.search(r"custom_call|stablehlo\.(send|recv|infeed|outfeed)", text)
+
+
+@pytest.mark.parametrize(
+    ("size", "working", "held"), [(None, 1, 64), (2**32, 16, 32), (80e9, 256, 512)]
+)
+def test_chunks_follow_the_device_s_memory(size, working, held, monkeypatch):
+    monkeypatch.setattr(devices, "memory", lambda: size and int(size))
+    assert (devices.working(1), devices.held(64)) == (working, held)
+
+
+def test_data_of_a_similar_size_compile_nothing_anew():
+    def job(count, steps):
+        beliefs = bj.filter_histories(MODEL, logs := histories(count, steps, count)).belief
+        bj.log_likelihood(MODEL, logs), bj.plan(MODEL, beliefs, 3), bj.simulate(MODEL, 0, count, 4)
+
+    events = []
+
+    def listen(event, *_, **__):
+        events.extend([event] * ("/jax/core/compile" in event))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        job(900, 19)
+        first = len(events)
+        job(1001, 18)
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+    assert len(events) == first > 0
