@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from beliefjax.model.log import Log
-from beliefjax.offline.coverage import impossible_actions
+from beliefjax.offline.decisions import Decisions
 from beliefjax.offline.diagnosis import memories
+from beliefjax.offline.exclusions import impossible_actions
 from beliefjax.offline.steps import MOST_CELLS, Steps, logged
 
 
@@ -76,7 +77,8 @@ def check_log(logs: Any) -> Diagnosis:
         states = shown.any(axis=1)
         seen = float(shown[states].mean())
         with np.errstate(invalid="ignore"):
-            ruled_out = float((impossible_actions(steps, None).any(axis=0) & ~shown)[states].mean())
+            impossible = impossible_actions(Decisions.around(steps), None).any(axis=0)
+        ruled_out = float((impossible & ~shown)[states].mean())
     hidden = bool(predicts["observation"] or predicts.get("reward"))
     covered = "" if seen is None else f" It shows {seen:.1%} of the pairs of observation and action"
     covered += (

@@ -9,9 +9,11 @@ import scipy.special
 
 from beliefjax.errors import InputError
 from beliefjax.offline.bootstrap import Quantities, resampled
-from beliefjax.offline.coverage import Survey
+from beliefjax.offline.decisions import Column, Decisions
 from beliefjax.offline.dynamics import Dynamics
 from beliefjax.offline.steps import Steps
+from beliefjax.offline.summaries import Sketch
+from beliefjax.offline.surveys import Survey
 
 _STAKES = np.append(0.5 ** np.arange(1, 11), [0.75, 0.95])
 _ANY = (-np.inf, np.inf)
@@ -25,7 +27,7 @@ class Ranges:
     returns: tuple[float, float]
 
     @staticmethod
-    def of(steps: Steps, reward: Any, returns: Any) -> "Ranges":
+    def of(decisions: Decisions, reward: Any, returns: Any) -> "Ranges":
         """The log must lie within them."""
         pairs = []
         for name, given in (("reward", reward), ("return", returns)):
@@ -33,61 +35,67 @@ class Ranges:
                 raise InputError(
                     f"the {name} range is {given}; it must be the least and then the most"
                 )
-            least, most = _ANY if given is None else map(float, given)
+            pairs.append(_ANY if given is None else (float(given[0]), float(given[1])))
+        found = Ranges(*pairs)
+        if np.isfinite(pairs).any():
+            decisions.fold(found._check)
+        return found
+
+    def _check(self, steps: Steps) -> None:
+        for name, (least, most) in (("reward", self.reward), ("return", self.returns)):
             values = steps.reward if name == "reward" else steps.returns
             slack = 1e-7 * np.abs(values)
             if (wrong := (values < least - slack) | (values > most + slack)).any():
                 row = np.argmax(wrong)
                 cause = f"the {name} {values[row]:.9g} is outside its range, {least:g} to {most:g}"
-                steps.fail(
-                    row if name == "reward" else min(steps.starts[row], len(steps.time) - 1), cause
-                )
-            pairs.append((least, most))
-        return Ranges(*pairs)
+                if name == "reward":
+                    steps.fail(row, cause)
+                raise InputError(f"episode {steps.log.episodes[row]}, step 0: {cause}")
 
-    def remaining(self, steps: Steps, side: int) -> np.ndarray:
+    def remaining(self, decisions: Decisions, side: int) -> np.ndarray:
         """The least (side 0) or the most that is still to come before each step, discounted."""
-        length, end, discount = steps.shape[0], self.reward[side], steps.discount
+        length, end, discount = decisions.shape[0], self.reward[side], decisions.discount
         # If any episode ends early, so may one that the logs lack, and then it earns nothing.
-        later = (min, max)[side](end, 0) if steps.lengths.min() < steps.horizon else end
-        left = float(steps.horizon) - 1 - np.arange(length)
+        later = (min, max)[side](end, 0) if decisions.shortest < decisions.horizon else end
+        left = float(decisions.horizon) - 1 - np.arange(length)
         rest = left if discount == 1 else discount * (1 - discount**left) / (1 - discount)
         with np.errstate(invalid="ignore"):
             return np.where(
-                steps.discounts > 0,
-                steps.discounts * (end + np.where(rest > 0, later * rest, 0)),
+                decisions.discounts > 0,
+                decisions.discounts * (end + np.where(rest > 0, later * rest, 0)),
                 0,
             )
 
-    def whole(self, steps: Steps) -> tuple[float, float]:
+    def whole(self, decisions: Decisions) -> tuple[float, float]:
         """The range of a return."""
-        least, most = (self.remaining(steps, side)[0] for side in (0, 1))
-        if not steps.lengths.all():
+        least, most = (self.remaining(decisions, side)[0] for side in (0, 1))
+        if not decisions.shortest:
             least, most = min(least, 0), max(most, 0)
         return max(least, self.returns[0]), min(most, self.returns[1])
 
 
 def identified_set(
-    steps: Steps, ranges: Ranges, ratios: np.ndarray, exits: np.ndarray, resamples: int
+    decisions: Decisions, ranges: Ranges, ratios: Column, exits: Column, resamples: int
 ) -> np.ndarray:
     """[2, 1 + resamples]: what the target earns within the logs, plus the worst or the best beyond.
 
     Weights are normalised at each step to the probability of still being within the logs.
     """
-    earned = steps.earlier(steps.running(steps.discounts[steps.time] * steps.reward))
-    whole = ranges.whole(steps)
-    ends = [
-        pick(ranges.remaining(steps, side)[steps.time], ranges.returns[side] - earned)
-        if np.isfinite(whole[side])
-        else 0 * earned
-        for side, pick in enumerate((np.maximum, np.minimum))
-    ]
-    before = Quantities(
-        steps.earlier(ratios), [np.ones(len(earned)), exits, *ends, *(exits * end for end in ends)]
-    )
-    (lag, now), _ = resampled(
-        steps, [before, Quantities(ratios, [steps.reward, np.ones(len(earned))])], [], resamples
-    )
+    whole, remaining = ranges.whole(decisions), [ranges.remaining(decisions, i) for i in (0, 1)]
+
+    def terms(steps: Steps) -> tuple[list[Quantities], None]:
+        earned = steps.earlier(steps.running(steps.discounts[steps.time] * steps.reward))
+        ends = [
+            pick(remaining[side][steps.time], ranges.returns[side] - earned)
+            if np.isfinite(whole[side])
+            else 0 * earned
+            for side, pick in enumerate((np.maximum, np.minimum))
+        ]
+        logs, out, ones = ratios(steps), exits(steps), np.ones(len(earned))
+        before = Quantities(steps.earlier(logs), [ones, out, *ends, *(out * end for end in ends)])
+        return [before, Quantities(logs, [steps.reward, ones])], None
+
+    lag, now = resampled(decisions, terms, resamples)[0]
     going, leaving = lag.by_step[:, 1], lag.by_step[:, 2]
     stuck = (now.by_step[:, 2] == 0) & (going > 0)
     share = np.where(stuck, 1, (leaving / going.clip(1e-300)).clip(0, 1))
@@ -102,7 +110,7 @@ def identified_set(
     within = (
         arriving
         * (1 - share)
-        * steps.discounts
+        * decisions.discounts
         * now.by_step[:, 1]
         / now.by_step[:, 2].clip(1e-300)
     )
@@ -118,30 +126,31 @@ def identified_set(
     return np.array(found)
 
 
-def modelled_set(steps: Steps, ranges: Ranges, found: Survey) -> tuple[float, float]:
+def modelled_set(decisions: Decisions, ranges: Ranges, found: Survey) -> tuple[float, float]:
     """The same from where the target goes in the log's own Markov model, which needs no weights."""
     assert found.occupancy is not None
-    model, nothing = Dynamics(steps, None), np.zeros(steps.shape[1])
+    model, nothing = Dynamics.of_all(decisions), np.zeros(decisions.shape[1])
     within, left = (
         found.occupancy * ~found.lacking,
         (found.occupancy * found.lacking).sum(axis=(1, 2)),
     )
-    earned = steps.discounts @ [
+    earned = decisions.discounts @ [
         (own * model.backup(t, nothing)[0]).sum() for t, own in enumerate(within)
     ]
     ends = np.clip(
-        [earned + left @ ranges.remaining(steps, side) for side in (0, 1)], *ranges.whole(steps)
+        [earned + left @ ranges.remaining(decisions, side) for side in (0, 1)],
+        *ranges.whole(decisions),
     )
     return float(ends[0]), float(ends[1])
 
 
-def _least_mean(values: np.ndarray, risk: float) -> float:
+def _least_mean(draws: Sketch, risk: float) -> float:
     """A lower bound on the mean of non-negative draws, by betting against it."""
-    values, counts = np.unique(values.astype(np.float32), return_counts=True)
+    values, counts = draws.values, draws.counts
     mean = float(values @ (counts / counts.sum()))
 
     def surplus(share: float) -> float:
-        odds = values.astype(float) / (share * mean) - 1
+        odds = values / (share * mean) - 1
         wealth = [counts @ np.log1p(stake * odds) for stake in _STAKES]
         return scipy.special.logsumexp(wealth) + np.log(risk / len(_STAKES))
 
@@ -153,14 +162,19 @@ def _least_mean(values: np.ndarray, risk: float) -> float:
 
 
 def guaranteed(
-    steps: Steps, ranges: Ranges, ratios: np.ndarray, level: float
+    decisions: Decisions, ranges: Ranges, ratios: Column, level: float
 ) -> tuple[float, float] | None:
     """An interval that covers this often for any number of episodes, whatever the weights."""
-    least, most = ranges.whole(steps)
+    least, most = ranges.whole(decisions)
     if not np.isfinite([least, most]).all():
         return None
-    weights = np.exp(steps.totals(ratios).clip(max=80))
-    returns, risk = steps.returns.clip(least, most), (1 - level) / 2
-    lower = least + _least_mean(weights * (returns - least), risk)
-    upper = most - _least_mean(weights * (most - returns), risk)
+
+    def gaps(steps: Steps) -> list[Sketch]:
+        weights = np.exp(steps.totals(ratios(steps)).clip(max=80))
+        returns = steps.returns.clip(least, most)
+        # A sketch rounds these down, if at all, which only widens the interval.
+        return [Sketch.of((weights * x).astype("f4")) for x in (returns - least, most - returns)]
+
+    above, below = (_least_mean(one, (1 - level) / 2) for one in decisions.fold(gaps))
+    lower, upper = least + above, most - below
     return min(lower, upper, most), max(lower, upper, least)

@@ -3,9 +3,12 @@
 import numpy as np
 
 from beliefjax.model.names import listing
-from beliefjax.offline.coverage import Survey, surely_positive
+from beliefjax.offline.decisions import Column, Decisions
 from beliefjax.offline.diagnosis import Memory
 from beliefjax.offline.steps import Steps
+from beliefjax.offline.summaries import Scaled
+from beliefjax.offline.surveys import Survey
+from beliefjax.offline.weights import powers, surely_positive
 
 FEWEST_EFFECTIVE = 150
 _FEWEST_TELLING = 30
@@ -53,36 +56,53 @@ def about_lacks(found: Survey, identified: bool) -> list[str]:
     ]
 
 
-def about_weights(steps: Steps, found: Survey, ratios: np.ndarray, estimated: bool) -> list[str]:
+def _few_decide(decisions: Decisions, ratios: Column) -> bool:
+    """Whether few episodes hold the weighted distance from the median return."""
+    median = (returns := decisions.census.returns).median()
+
+    def telling(steps: Steps) -> Scaled:
+        with np.errstate(divide="ignore"):
+            distances = np.log(np.abs(steps.returns - median))
+        return Scaled.moments(steps.totals(ratios(steps)) + distances)
+
+    if len(returns.values) == 1:
+        return False
+    total, squares = decisions.fold(telling).sums
+    return total**2 < _FEWEST_TELLING * squares + 1e-300
+
+
+def _too_heavy(decisions: Decisions, ratios: Column) -> bool:
+    excess = decisions.fold(lambda steps: powers(steps, np.expm1(ratios(steps))))
+    return bool(surely_positive(decisions, excess).any())
+
+
+def about_weights(
+    decisions: Decisions, found: Survey, ratios: Column, estimated: bool
+) -> list[str]:
     """Whether the intervals can be trusted."""
-    size, final = (
-        found.coverage.effective_sample_size,
-        steps.totals(ratios),
-    )
+    size = found.coverage.effective_sample_size
     if size == 0:
         return [
             "No episode follows the target to its end, so is and pdis leave out the later steps, "
             "and nothing can be normalised."
         ]
-    returns, weights = steps.returns, np.exp(final - final.max())
-    telling = weights * np.abs(returns - np.median(returns))
-    telling /= max(telling.max(), 1e-300)
     said, distrust = [], "so the intervals may cover far less often than they claim."
     heavy = found.coverage.mean_weight > 1 + _MOST_EXCESS and not estimated
-    if heavy and surely_positive(steps, np.expm1(ratios)).any():
+    if heavy and _too_heavy(decisions, ratios):
         said.append(
             f"The mean weight is {found.coverage.mean_weight:.3g}, and surely above 1: the "
             "propensities are too small, perhaps by rounding."
         )
     if size < FEWEST_EFFECTIVE:
         said.append(
-            f"The effective sample size is {size:.3g} of {len(final):,} episodes, {distrust}"
+            f"The effective sample size is {size:.3g} of {decisions.episodes:,} episodes, "
+            + distrust
         )
-    elif np.ptp(returns) and telling.sum() ** 2 < _FEWEST_TELLING * (telling @ telling) + 1e-300:
+    elif _few_decide(decisions, ratios):
         said.append(f"A few episodes with unusual returns decide the estimates, {distrust}")
     if (
         found.occupancy is not None
-        and (borrowed := (found.occupancy * (steps.counts == 0)).sum())
+        and (borrowed := (found.occupancy * (decisions.counts == 0)).sum())
         > _MOST_BORROWED + found.coverage.lacking_mass
     ):
         said.append(

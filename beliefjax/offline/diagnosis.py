@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from beliefjax.offline.edges import ENDED
 from beliefjax.offline.frequencies import codes, held_out
-from beliefjax.offline.steps import ENDED, Steps
+from beliefjax.offline.steps import Steps
 
 _SURE = 3
 _MOST_STEPS = 2**19

@@ -7,24 +7,26 @@ has none.
 import numpy as np
 import scipy.sparse
 
-from beliefjax.offline.steps import ENDED, FOLDS, Steps
-from beliefjax.offline.targets import Target
+from beliefjax.offline.decisions import Decisions
+from beliefjax.offline.edges import ENDED, Edges
+from beliefjax.offline.frames import Frame
+from beliefjax.offline.steps import FOLDS, Steps
 
 
-def _share(sums: np.ndarray, counts: np.ndarray, otherwise: object = 0) -> np.ndarray:
+def share(sums: np.ndarray, counts: np.ndarray, otherwise: object = 0) -> np.ndarray:
+    """The mean, where there is one."""
     return np.where(counts > 0, sums / np.maximum(counts, 1), otherwise)  # type: ignore[call-overload]
 
 
 class Dynamics:
-    """From the decisions in `used`, or all. With `pooled`, all steps are taken to be alike."""
+    """From each edge's decisions and rewards. With `pooled`, all steps are taken to be alike."""
 
-    def __init__(self, steps: Steps, used: np.ndarray | None, pooled: bool = False) -> None:
-        self._steps, self._pooled, edges = steps, pooled, steps.edges
-        self._counts = counts = edges.summed(used)
-        self._earned = edges.summed(steps.reward if used is None else steps.reward * used)
-        _, states, actions = steps.shape
+    def __init__(self, frame: Frame, edges: Edges, sums: np.ndarray, pooled: bool = False) -> None:
+        self._frame, self._edges, self._pooled = frame, edges, pooled
+        self._counts, self._earned = sums
+        counts, (_, states, actions) = self._counts, frame.shape
         self.visits = np.bincount(edges.pair, counts, size := states * actions)
-        self._reward = _share(np.bincount(edges.pair, self._earned, size), self.visits)
+        self._reward = share(np.bincount(edges.pair, self._earned, size), self.visits)
         # Where the horizon cuts an episode, what would have followed is not known.
         known = np.flatnonzero(counts[: edges.by_time[-1].start])
         self._going = np.bincount(edges.pair[known], counts[known], size)
@@ -34,23 +36,35 @@ class Dynamics:
             (counts[known] / self._going[places[0]], places), (size, states)
         )
 
+    @staticmethod
+    def of(steps: Steps, used: np.ndarray, pooled: bool = False) -> "Dynamics":
+        """From the decisions marked in `used`."""
+        keys, index = steps.edges
+        sums = np.array([np.bincount(index, x) for x in (used, steps.reward * used)])
+        return Dynamics(steps, Edges.of(keys, steps.shape), sums, pooled)
+
+    @staticmethod
+    def of_all(decisions: Decisions, without: int | None = None) -> "Dynamics":
+        """From the whole log, perhaps but for one fold."""
+        sums = decisions.tally.sums
+        kept = sum(sums[:, fold] for fold in range(FOLDS) if fold != without)
+        return Dynamics(decisions, decisions.edges, np.asarray(kept))
+
     def backup(self, time: int, later: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Q [state, action], given the next step's values; and the decisions that each rests on."""
-        steps, edges, shape = self._steps, self._steps.edges, self._steps.shape[1:]
+        discount, edges, shape = self._frame.discount, self._edges, self._frame.shape[1:]
         own = self._counts[now := edges.by_time[time]]
         onward = own * np.append(later, 0)[edges.following[now]]
         usual = np.where(self._going > 0, self.moves @ later, onward.sum() / max(own.sum(), 1))
-        q_values, counts = self._reward + steps.discount * usual, self.visits
+        q_values, counts = self._reward + discount * usual, self.visits
         if not self._pooled:
             counts = np.bincount(edges.pair[now], own, len(q_values))
-            sums = np.bincount(
-                edges.pair[now], self._earned[now] + steps.discount * onward, len(counts)
-            )
+            sums = np.bincount(edges.pair[now], self._earned[now] + discount * onward, len(counts))
             q_values = (sums + q_values) / (counts + 1)
         q_values, visits = q_values.reshape(shape), self.visits.reshape(shape)
         # An action that was never taken gets its state's mean, and a state never seen the log's.
         sums = (q_values * visits).sum(axis=1)
-        means = _share(sums, visits.sum(axis=1), sums.sum() / max(visits.sum(), 1))
+        means = share(sums, visits.sum(axis=1), sums.sum() / max(visits.sum(), 1))
         return np.where(visits > 0, q_values, means[:, None]), counts.reshape(shape)
 
     def q_values(self, table: np.ndarray) -> np.ndarray:
@@ -61,70 +75,14 @@ class Dynamics:
             later = np.einsum("sa,sa->s", table[time], found[time])
         return found
 
-    def occupancy(self, table: np.ndarray, lacking: np.ndarray) -> np.ndarray:
+    def occupancy(self, decisions: Decisions, table: np.ndarray, lacking: np.ndarray) -> np.ndarray:
         """[step, state, action]: where that policy goes, until it takes a lacking action."""
-        steps, found, states = self._steps, np.zeros(table.shape), table.shape[1]
-        now, edges = steps.counts[0].sum(axis=1) / len(steps.lengths), steps.edges
+        found, states = np.zeros(table.shape), table.shape[1]
+        now, edges = decisions.counts[0].sum(axis=1) / decisions.episodes, self._edges
         for time, own in enumerate(edges.by_time):
             found[time] = now[:, None] * table[time]
-            flat, counts = (found[time] * ~lacking[time]).ravel(), steps.counts[time].ravel()
-            moved = _share(flat, counts)[edges.pair[own]] * self._counts[own]
+            flat, counts = (found[time] * ~lacking[time]).ravel(), decisions.counts[time].ravel()
+            moved = share(flat, counts)[edges.pair[own]] * self._counts[own]
             now = np.bincount(edges.following[own] + 1, moved, states + 1)[1:]
             now += (flat * (counts == 0)) @ self.moves
         return found
-
-
-def averaged(steps: Steps, target: Target) -> np.ndarray:
-    """The target's table, or for one that goes by the history, its mean at each step and state."""
-    if target.table is not None:
-        return target.table
-    assert target.rows is not None
-    table = np.zeros(steps.counts.shape)
-    np.add.at(table, (steps.time, steps.state), np.nan_to_num(target.rows))
-    return table / table.sum(axis=2, keepdims=True).clip(1e-300)
-
-
-def at_decisions(steps: Steps, target: Target, q_values: np.ndarray) -> np.ndarray:
-    """[2, decision]: the logged action's value, and the target's mean."""
-    return np.stack(
-        [
-            q_values.ravel()[steps.cell],
-            target.mean(steps, q_values),
-        ]
-    )
-
-
-def cross_fitted(steps: Steps, target: Target) -> np.ndarray:
-    """`at_decisions`, with each fold's values fitted to the others."""
-    table, found = averaged(steps, target), np.zeros((2, len(steps.time)))
-    for own in (steps.fold == fold for fold in range(FOLDS)):
-        q_values = Dynamics(steps, ~own).q_values(table)
-        np.copyto(found, at_decisions(steps, target, q_values), where=own)
-    return found
-
-
-def marginalised(steps: Steps, ratios: np.ndarray) -> np.ndarray:
-    """Each episode's influence on the estimate of Xie, Ma and Wang (2019), which is their mean."""
-    (length, states, actions), edges, visits = steps.shape, steps.edges, steps.counts.sum(axis=2)
-    weights, earned, state = (
-        edges.summed(ratios),
-        edges.summed(ratios * steps.reward),
-        edges.pair // actions,
-    )
-    shares, now = np.zeros(len(state)), visits[0]
-    for own, counts in zip(edges.by_time, visits, strict=True):
-        shares[own] = _share(now, counts)[state[own]]
-        now = np.bincount(edges.following[own] + 1, shares[own] * weights[own], states + 1)[1:]
-    later, (onward, usual) = np.zeros(states), np.zeros((2, len(state)))
-    for time in reversed(range(length)):
-        own = edges.by_time[time]
-        onward[own] = steps.discount * np.append(later, 0)[edges.following[own]]
-        later = _share(
-            np.bincount(state[own], earned[own] + weights[own] * onward[own], states), visits[time]
-        )
-        shares[own] *= steps.discounts[time]
-        # The first state's value is a term of its own, and cancels the first step's baseline.
-        usual[own] = shares[own] * later[state[own]] * (time > 0)
-    return steps.totals(
-        shares[edges.of] * ratios * (steps.reward + onward[edges.of]) - usual[edges.of]
-    )

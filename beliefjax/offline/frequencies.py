@@ -2,7 +2,10 @@
 
 import numpy as np
 
+from beliefjax.compute.ragged import distinct
+from beliefjax.offline.decisions import Column, Decisions
 from beliefjax.offline.steps import FOLDS, Steps
+from beliefjax.offline.summaries import Tally
 
 _STRENGTHS = (1, 4, 16, 64, 256, 4096)
 
@@ -17,25 +20,50 @@ def codes(*columns: np.ndarray) -> np.ndarray:
     return total
 
 
-def _elsewhere(keys: np.ndarray, fold: np.ndarray) -> np.ndarray:
-    own = keys * FOLDS + fold
-    return np.bincount(keys)[keys] - np.bincount(own)[own]
-
-
 def held_out(
-    outcome: np.ndarray, given: np.ndarray, more: np.ndarray, fold: np.ndarray
+    outcome: np.ndarray,
+    given: np.ndarray,
+    more: np.ndarray,
+    fold: np.ndarray,
+    counts: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """P(outcome | given); and P(outcome | given, more), shrunk toward it as predicts best."""
+    """P(outcome | given); and P(outcome | given, more), shrunk toward it as predicts best.
+
+    A row stands for `counts` decisions, or one.
+    """
+
+    def elsewhere(keys: np.ndarray) -> np.ndarray:
+        own = keys * FOLDS + fold
+        return np.bincount(keys, counts)[keys] - np.bincount(own, counts)[own]
+
     both, fine = codes(given, outcome), codes(given, more)
     context = np.zeros(both.max() + 1, int)
     context[both] = given
     kinds = np.bincount(context[np.bincount(both) > 0])[given]
-    plain = (_elsewhere(both, fold) + 0.5) / (_elsewhere(given, fold) + 0.5 * kinds)
-    hits, trials = _elsewhere(codes(fine, outcome), fold), _elsewhere(fine, fold)
+    plain = (elsewhere(both) + 0.5) / (elsewhere(given) + 0.5 * kinds)
+    hits, trials = elsewhere(codes(fine, outcome)), elsewhere(fine)
     shrunk = ((hits + strength * plain) / (trials + strength) for strength in _STRENGTHS)
-    return plain, max(shrunk, key=lambda chances: np.log(chances).sum())
+    return plain, max(shrunk, key=lambda x: (np.log(x) * (1 if counts is None else counts)).sum())
+
+
+def estimator(decisions: Decisions) -> Column:
+    """Propensities by the observation, and by the step as far as that helps."""
+
+    def tally(steps: Steps) -> Tally:
+        keys, _, counts = distinct(steps.cell * FOLDS + steps.fold)
+        return Tally(keys, counts)
+
+    found = decisions.fold(tally)
+    time, state, action, fold = np.unravel_index(found.keys, (*decisions.shape, FOLDS))
+    chances = held_out(action, state, time, fold, found.sums)[1]
+
+    def propensities(steps: Steps) -> np.ndarray:
+        keys, index, _ = distinct(steps.cell * FOLDS + steps.fold)
+        return chances[np.searchsorted(found.keys, keys)][index]
+
+    return propensities
 
 
 def estimated_propensities(steps: Steps) -> np.ndarray:
-    """By the observation, and by the step as far as that helps."""
-    return held_out(steps.action, steps.state, steps.time, steps.fold)[1]
+    """Those of a log in memory."""
+    return estimator(Decisions.around(steps))(steps)

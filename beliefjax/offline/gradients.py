@@ -34,7 +34,7 @@ def ascended(
     rounds: int,
 ) -> tuple[np.ndarray, Any]:
     """The table [step, state, action] and its parameters. By default they tilt the baseline."""
-    q_values = Dynamics(steps, used).q_values(baseline)
+    q_values = Dynamics.of(steps, used).q_values(baseline)
     episodes, (length, states, actions) = np.unique(steps.episode[used]), steps.shape
     tilts, size = policy is None, min(max(_DECISIONS_A_STEP // length, 256), len(episodes))
     logits = policy or (lambda table, state, _: table[state])

@@ -9,8 +9,9 @@ import numpy as np
 from beliefjax.errors import InputError
 from beliefjax.model.log import names, some
 from beliefjax.model.validation import whole_number
-from beliefjax.offline.coverage import impossible_actions
+from beliefjax.offline.decisions import Decisions
 from beliefjax.offline.evaluation import UNSEEN_LIMIT, evaluate
+from beliefjax.offline.exclusions import impossible_actions
 from beliefjax.offline.frequencies import estimated_propensities
 from beliefjax.offline.pessimism import pessimistic
 from beliefjax.offline.results import Estimate, Evaluation
@@ -43,7 +44,7 @@ class Improved:
 
 def _baseline(steps: Steps, used: np.ndarray, by_step: bool) -> np.ndarray:
     """The behaviour policy, on the actions that `used` shows; in other states, as the rest show."""
-    ruled_out, size = impossible_actions(steps, None), steps.counts.size
+    ruled_out, size = impossible_actions(Decisions.around(steps), None), steps.counts.size
     table = np.zeros(steps.shape)
     for rows in (np.ones_like(used), used):
         counts = np.bincount(steps.cell[rows], minlength=size).reshape(steps.shape)
@@ -95,7 +96,7 @@ def improve(
     used = ~aside[whole.episode]
     if whole.shape[2] < 2 or not used.any() or np.count_nonzero(whole.lengths[aside]) < 2:
         raise InputError("improving needs two actions, and enough episodes to hold some out")
-    varies = (impossible_actions(whole, None) & whole.counts.any(axis=0)).any()
+    varies = (impossible_actions(Decisions.around(whole), None) & whole.counts.any(axis=0)).any()
     by_step = bool(
         whole.shape[0] > 1 and (varies or np.mean(whole.lengths == whole.horizon) > _CUT_SHARE)
     )

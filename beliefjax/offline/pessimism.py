@@ -27,7 +27,7 @@ def _spread(steps: Steps, used: np.ndarray, q_values: np.ndarray, table: np.ndar
 
 def pessimistic(steps: Steps, used: np.ndarray, baseline: np.ndarray, by_step: bool) -> np.ndarray:
     """[step, state, action], from the decisions marked in `used`."""
-    model = Dynamics(steps, used, pooled=not by_step)
+    model = Dynamics.of(steps, used, pooled=not by_step)
     spread = _spread(steps, used, model.q_values(baseline), baseline)
     table, later = np.zeros(steps.shape), np.zeros(steps.shape[1])
     for time in reversed(range(len(table))):

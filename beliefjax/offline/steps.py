@@ -2,21 +2,21 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
 from beliefjax.compute.ragged import distinct, ranges
 from beliefjax.errors import InputError
-from beliefjax.model import validation
 from beliefjax.model.histories import Histories
-from beliefjax.model.log import Log, log_of, names, sizes
+from beliefjax.model.log import Log, log_of
+from beliefjax.offline.edges import ENDED, Edges
+from beliefjax.offline.frames import MOST_CELLS, Frame
 from beliefjax.planning.simulation import Simulated
 
+__all__ = ["FOLDS", "MOST_CELLS", "Steps", "check_valued", "faults", "logged"]
+
 FOLDS = 5
-ENDED = -1
-MOST_CELLS = 2**26
 
 
 def logged(data: Any) -> Log:
@@ -47,28 +47,20 @@ def faults(columns: Any) -> list[tuple[np.ndarray, str]]:
     ]
 
 
-class Edges(NamedTuple):
-    """The distinct combinations of a step, a state, an action and the next state, by step."""
-
-    of: np.ndarray
-    """Each decision's edge."""
-    pair: np.ndarray
-    following: np.ndarray
-    by_time: list[slice]
-
-    def summed(self, values: np.ndarray | None) -> np.ndarray:
-        """Over each edge's decisions."""
-        return np.bincount(self.of, values, len(self.pair))
+def check_valued(log: Log, episodes: int) -> None:
+    """Refuse a log with no rewards, or of one episode."""
+    if "reward" not in log._steps:
+        raise InputError("the log has no rewards; map their column with --columns reward=NAME")
+    if episodes < 2:
+        raise InputError(
+            "the log is one episode; give an episode column, or say that each row is one (bandit)"
+        )
 
 
 @dataclass(frozen=True, eq=False)
-class Steps:
-    """The first `horizon` decisions of each episode. The last state stands for nothing seen."""
+class Steps(Frame):
+    """A log in memory, or one piece of a log whose shape and horizon it has."""
 
-    log: Log
-    discount: float
-    horizon: int
-    seed: int
     lengths: np.ndarray
     episode: np.ndarray
     time: np.ndarray
@@ -76,35 +68,35 @@ class Steps:
     action: np.ndarray
     columns: dict[str, np.ndarray]
     """`reward`, `propensity` and `target_probability`, as far as the log has them."""
+    place: tuple[int, ...]
+    """The process and the number of a piece, unless it is the whole."""
 
     @staticmethod
     def of(log: Log, discount: float = 1, horizon: int | None = None, seed: int = 0) -> "Steps":
         """Nothing is checked but the arguments."""
-        validation.check_discount(discount)
-        if not log.lengths.any():
-            raise InputError("the log holds no decisions")
-        horizon = int(log.lengths.max()) if horizon is None else horizon
-        lengths = np.minimum(log.lengths, validation.whole_number("horizon", horizon, 1))
+        longest = int(log.lengths.max(initial=0))
+        return Steps.within(Frame.checking(log, longest, discount, horizon, seed), log)
+
+    @staticmethod
+    def within(frame: Frame, log: Log, place: tuple[int, ...] = ()) -> "Steps":
+        """One piece."""
+        lengths = np.minimum(log.lengths, frame.horizon)
         episode, rows = ranges(log._offsets, lengths)
         time, state = rows - log._offsets[episode], log._steps["next_observation"][rows - 1]
         state[time == 0] = -1 if log._initial is None else log._initial[lengths > 0]
-        state[state < 0] = sizes(log)["observations"]
+        state[state < 0] = frame.shape[1] - 1
         roles = set(log._steps) - {"action", "next_observation"}
         columns = {role: log._steps[role][rows].astype(float, copy=False) for role in roles}
-        rest = (episode, time, state, log._steps["action"][rows], columns)
-        return Steps(
-            log, float(discount), horizon, validation.whole_number("seed", seed), lengths, *rest
-        )
+        action = log._steps["action"][rows]
+        return Steps(log, *frame.common, lengths, episode, time, state, action, columns, place)
 
     def checked(self) -> "Steps":
-        """These steps, if they can be valued."""
-        if "reward" not in self.columns:
-            raise InputError("the log has no rewards; map their column with --columns reward=NAME")
-        if len(self.lengths) < 2:
-            raise InputError(
-                "the log is one episode; give an episode column, or say that each row "
-                "is one (bandit)"
-            )
+        """These steps, if they can be valued as a whole log."""
+        check_valued(self.log, len(self.lengths))
+        return self.sound()
+
+    def sound(self) -> "Steps":
+        """These steps, if none has a fault."""
         for wrong, cause in faults(self.columns):
             if wrong.any():
                 self.fail(np.argmax(wrong), cause)
@@ -121,11 +113,9 @@ class Steps:
         """Of each decision."""
         return self.columns["reward"]
 
-    @cached_property
-    def shape(self) -> tuple[int, int, int]:
-        """The number of steps that occur, of states, and of actions."""
-        found = sizes(self.log)
-        return int(self.lengths.max()), found["observations"] + 1, found["actions"]
+    def random(self, purpose: int) -> np.random.Generator:
+        """Each piece has its own."""
+        return np.random.default_rng([self.seed, purpose, *self.place])
 
     @cached_property
     def starts(self) -> np.ndarray:
@@ -145,17 +135,28 @@ class Steps:
     @cached_property
     def counts(self) -> np.ndarray:
         """[step, state, action]."""
-        if (cells := int(np.prod(self.shape, dtype=object))) > MOST_CELLS:
-            raise InputError(
-                f"steps × observations × actions is {cells:,}, and the limit is {MOST_CELLS:,}; "
-                "shorten the horizon, or give the target as a target_probability column"
-            )
-        return np.bincount(self.cell, minlength=cells).reshape(self.shape)
+        return np.bincount(self.cell, minlength=self.cells()).reshape(self.shape)
+
+    def by_step(self, values: np.ndarray) -> np.ndarray:
+        """Each step's sum."""
+        return np.bincount(self.time, values, self.shape[0])
+
+    def by_state(self, rows: np.ndarray) -> np.ndarray:
+        """[step, state, action]: the sums of rows [decision, action]."""
+        table = np.zeros(self.shape)
+        np.add.at(table, (self.time, self.state), rows)
+        return table
+
+    def first(self, values: np.ndarray) -> np.ndarray:
+        """For each episode, the value at its first decision, or 0."""
+        found, some = np.zeros(len(self.lengths)), self.lengths > 0
+        found[some] = values[self.starts[some]]
+        return found
 
     def later(self, values: np.ndarray, ended: Any = 0) -> np.ndarray:
         """For each decision, the value at the next one of its episode."""
         found = np.roll(values, -1)
-        found[self.starts - 1] = found[-1] = ended
+        found[self.starts[self.lengths > 0] - 1] = ended
         return found
 
     @cached_property
@@ -164,13 +165,9 @@ class Steps:
         return self.later(self.state, ENDED)
 
     @cached_property
-    def edges(self) -> Edges:
-        """A large log has far fewer of these than decisions."""
-        (length, states, actions), size = self.counts.shape, self.shape[1] + 1
-        keys, index, _ = distinct(self.cell * size + self.following + 1)
-        time, pair = np.divmod(keys // size, states * actions)
-        spans = pairwise(np.searchsorted(time, np.arange(length + 1)).tolist())
-        return Edges(index, pair, keys % size - 1, [slice(*span) for span in spans])
+    def edges(self) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct keys of its `Edges`, and each decision's place among them."""
+        return distinct(Edges.key(self.cell, self.following, self.shape))[:2]
 
     @cached_property
     def returns(self) -> np.ndarray:
@@ -192,14 +189,9 @@ class Steps:
     @cached_property
     def fold(self) -> np.ndarray:
         """Whole episodes share one."""
-        return (np.random.default_rng([self.seed, 0]).permutation(len(self.lengths)) % FOLDS)[
-            self.episode
-        ]
-
-    @cached_property
-    def discounts(self) -> np.ndarray:
-        """For each step."""
-        return self.discount ** np.arange(self.shape[0])
+        # Small pieces would otherwise all fill the first folds.
+        order = self.random(0).permutation(len(self.lengths)) + sum(self.place)
+        return (order % FOLDS)[self.episode]
 
     def summed(self, values: np.ndarray) -> np.ndarray:
         """Each episode's discounted sum."""
@@ -213,8 +205,8 @@ class Steps:
 
     def running(self, values: np.ndarray) -> np.ndarray:
         """The sum within its episode up to each entry."""
-        if self.lengths.min() == self.shape[0]:
-            return values.reshape(len(self.lengths), -1).cumsum(axis=1).ravel()
+        if (length := self.lengths.min()) == self.lengths.max():
+            return values.reshape(len(self.lengths), length).cumsum(axis=1).ravel()
         total = values.astype(float)
         for rows in self.by_time[1:]:
             total[rows] += total[rows - 1]
@@ -225,12 +217,3 @@ class Steps:
         found = np.roll(values, 1)
         found[self.starts[self.lengths > 0]] = 0
         return found
-
-    def name(self, state: int, action: int | None = None) -> Any:
-        """A state's label, None for nothing seen; or that and an action's."""
-        seen = None if state == self.shape[1] - 1 else self._names["observations"][state]
-        return seen if action is None else (seen, self._names["actions"][action])
-
-    @cached_property
-    def _names(self) -> dict[str, Any]:
-        return names(self.log)

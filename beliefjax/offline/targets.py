@@ -1,7 +1,7 @@
 """A policy to value, in any of its forms, as its probabilities at the log's decisions."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +14,8 @@ from beliefjax.model import validation
 from beliefjax.model.histories import UNSEEN, Histories
 from beliefjax.model.log import Log, batches, names, relabelled, some
 from beliefjax.model.pomdp import POMDP
+from beliefjax.offline.decisions import Decisions, once
+from beliefjax.offline.frames import Frame
 from beliefjax.offline.steps import Steps
 from beliefjax.planning.policies import StatePolicy, TabularPolicy
 from beliefjax.planning.situation import Situation
@@ -22,7 +24,7 @@ _BELIEFS_AT_ONCE = 2**24
 
 
 class Target(NamedTuple):
-    """At most one of `table` and `rows` is there."""
+    """On one piece. At most one of `table` and `rows` is there."""
 
     chosen: np.ndarray
     """Its probability of each logged action."""
@@ -39,6 +41,15 @@ class Target(NamedTuple):
             ]
         assert self.rows is not None
         return np.einsum("na,na->n", self.rows, values[steps.time, steps.state])
+
+
+class Candidate(NamedTuple):
+    """A target on the whole log."""
+
+    at: Callable[[Steps], Target]
+    known: bool = True
+    """Whether it gives the probability of every action, and not only of the logged one."""
+    table: np.ndarray | None = None
 
 
 def _axis(own: Sequence[str], size: int, spare: int) -> tuple[str, ...] | None:
@@ -82,12 +93,13 @@ def with_actions_of(log: Log, *policies: Any) -> Log:
     return log
 
 
-def table_for(name: str, given: TabularPolicy, steps: Steps, missing: float = 0) -> np.ndarray:
+def table_for(name: str, given: TabularPolicy, frame: Frame, missing: float = 0) -> np.ndarray:
     """[step, state, action]."""
-    table, length = given.arranged(**names(steps.log), missing=missing), len(steps.counts)
+    frame.cells()
+    table, length = given.arranged(**names(frame.log), missing=missing), frame.shape[0]
     if table.ndim == 3 and len(table) < length:
         raise InputError(f"{name} covers {len(table)} steps, and {length} are valued")
-    return np.broadcast_to(table[:length] if table.ndim == 3 else table, steps.shape)
+    return np.broadcast_to(table[:length] if table.ndim == 3 else table, frame.shape)
 
 
 @jax.jit
@@ -113,14 +125,7 @@ def _decisions(policy: Any, model: POMDP, logs: Histories, beliefs: Any) -> jax.
     return jax.lax.scan(step, jnp.zeros(count, jnp.int32), inputs)[1].swapaxes(0, 1)
 
 
-def _by_history(policy: Any, model: POMDP | None, steps: Steps) -> np.ndarray:
-    if isinstance(policy, StatePolicy):
-        raise InputError("a policy that sees the hidden state cannot be valued from a log")
-    if model is None:
-        raise InputError(
-            "this target goes by the history, so it needs its model (model, or --model)"
-        )
-    policy.check(model, steps.shape[0])
+def _by_history(policy: Any, model: POMDP, steps: Steps) -> np.ndarray:
     log, rows = (
         some(steps.log, slice(None), steps.lengths),
         np.zeros((len(steps.time), steps.shape[2])),
@@ -135,37 +140,62 @@ def _by_history(policy: Any, model: POMDP | None, steps: Steps) -> np.ndarray:
     return rows
 
 
-def target_of(given: Any, model: POMDP | None, steps: Steps) -> Target:
+def _by_function(function: Any, steps: Steps) -> np.ndarray:
+    found = np.asarray(function(steps.log.histories), float)
+    wanted = (len(steps.log), int(steps.log.lengths.max()), steps.shape[2])
+    if found.shape[:-1] != wanted[:2] or not steps.action.max() < found.shape[2] <= wanted[2]:
+        raise InputError(f"the target gave the shape {found.shape}; it must give {wanted}")
+    return np.pad(found[steps.episode, steps.time], ((0, 0), (0, wanted[2] - found.shape[2])))
+
+
+def _of_rows(decisions: Decisions, chances: Callable[[Steps], np.ndarray]) -> Candidate:
+    def at(steps: Steps) -> Target:
+        rows = chances(steps) if len(steps.time) else np.zeros((0, steps.shape[2]))
+        total = rows.sum(axis=1, keepdims=True)
+        sound = np.abs(total - 1) <= validation.SUM_TOLERANCE
+        sound &= (rows >= 0).all(axis=1, keepdims=True)
+        rows = np.divide(rows, total, np.zeros(rows.shape), where=sound)
+        return _spoken(Target(rows[np.arange(len(rows)), steps.action], None, rows), steps)
+
+    return Candidate(decisions.kept(at))
+
+
+def _of_table(decisions: Decisions, table: np.ndarray) -> Candidate:
+    complete = (table.any(axis=2) | ~decisions.counts.any(axis=2)).all()
+
+    def at(steps: Steps) -> Target:
+        found = Target(table.ravel()[steps.cell], table)
+        return found if complete else _spoken(found, steps)
+
+    return Candidate(once(at), table=table)
+
+
+def target_of(given: Any, model: POMDP | None, decisions: Decisions) -> Candidate:
     """None stands for the log's own column. A function gives [B,T,A] from `Histories`."""
     if given is None:
-        if "target_probability" not in steps.columns:
+        if "target_probability" not in decisions.log._steps:
             raise InputError("give a target (--target), or a target_probability column in the log")
-        return Target(steps.columns["target_probability"])
-    if steps.log.passive:
+        return Candidate(lambda steps: Target(steps.columns["target_probability"]), known=False)
+    if decisions.log.passive:
         raise InputError(
             "the log has no action column, so the target must be its target_probability"
         )
     if callable(given):
-        found = np.asarray(given(steps.log.histories), float)
-        wanted = (len(steps.log), int(steps.log.lengths.max()), steps.shape[2])
-        if found.shape[:-1] != wanted[:2] or not steps.action.max() < found.shape[2] <= wanted[2]:
-            raise InputError(f"the target gave the shape {found.shape}; it must give {wanted}")
-        rows = np.pad(found[steps.episode, steps.time], ((0, 0), (0, wanted[2] - found.shape[2])))
-    elif hasattr(given, "decide") and not isinstance(given, TabularPolicy):
-        rows = _by_history(given, model, steps)
-    else:
-        table = table_for("the target", given, steps)
-        return _spoken(Target(table.ravel()[steps.cell], table), steps)
-    total = rows.sum(axis=1, keepdims=True)
-    sound = (np.abs(total - 1) <= validation.SUM_TOLERANCE) & (rows >= 0).all(axis=1, keepdims=True)
-    rows = np.divide(rows, total, np.zeros(rows.shape), where=sound)
-    return _spoken(Target(rows[np.arange(len(rows)), steps.action], None, rows), steps)
+        return _of_rows(decisions, lambda steps: _by_function(given, steps))
+    if isinstance(given, TabularPolicy):
+        return _of_table(decisions, table_for("the target", given, decisions))
+    if isinstance(given, StatePolicy):
+        raise InputError("a policy that sees the hidden state cannot be valued from a log")
+    if model is None:
+        raise InputError(
+            "this target goes by the history, so it needs its model (model, or --model)"
+        )
+    given.check(model, decisions.shape[0])
+    return _of_rows(decisions, lambda steps: _by_history(given, model, steps))
 
 
 def _spoken(target: Target, steps: Steps) -> Target:
     """Refuse a target that says nothing at a decision that it reaches."""
-    if target.table is not None and (target.table.any(axis=2) | ~steps.counts.any(axis=2)).all():
-        return target
     silent = ~(
         np.abs(target.mean(steps, np.broadcast_to(1.0, steps.shape)) - 1)
         <= validation.SUM_TOLERANCE
