@@ -131,6 +131,7 @@ def main() -> None:
     replications = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
     verdicts = {"coverage": coverage(replications), "double robustness": robustness(replications)}
     print(*(f"{name}: {'met' if met else 'MISSED'}" for name, met in verdicts.items()), sep="\n")
+    sys.exit(not all(verdicts.values()))
 
 
 if __name__ == "__main__":

@@ -67,7 +67,7 @@ def against_peer(rscript: str, folder: Path, people: int, count: int) -> float:
     return seconds / ours.seconds
 
 
-def at_scale(folder: Path) -> None:
+def at_scale(folder: Path) -> bool:
     data = confounded(np.random.default_rng(0), 10**6, 3)
     pyarrow.parquet.write_table(data, folder / "million.parquet")
     lines = ['task = "regime"', 'data = "million.parquet"', 'outcome = "Y"', 'method = "dwols"']
@@ -80,16 +80,18 @@ def at_scale(folder: Path) -> None:
         f"A million people, three stages, 1000 resamples: {ran.seconds:.0f} s, "
         f"{ran.peak / 2**30:.2f} GiB (target 4); {ran.json['stages'][0]['contrast']}"
     )
+    return ran.peak <= 4 * 2**30
 
 
 def main() -> None:
     print(machine())
+    met = True
     with tempfile.TemporaryDirectory() as folder:
         if len(sys.argv) > 1:
             print("| People | Stages | DTRreg | beliefjax | Ratio | Compiling |")
             ratios = [against_peer(sys.argv[1], Path(folder), *case) for case in CASES]
-            verdict("dWOLS refits", ratios, 50, 50)
-        at_scale(Path(folder))
+            met = verdict("dWOLS refits", ratios, 50, 50)
+        sys.exit(not (at_scale(Path(folder)) and met))
 
 
 if __name__ == "__main__":

@@ -104,7 +104,7 @@ def test_simulate_a_policy_table(program):
     ("line", "message"),
     [
         ("check missing.POMDP", "missing.POMDP: no such file"),
-        ("check .", "cannot be read"),
+        ("check .", "old.csv: no row names"),
         ("filter tiger log.csv --out old.csv", 'log.csv:2: the action "wait" is not among'),
         ("filter three-signals log.csv --out log.csv", "also the log"),
         ("filter three-signals log.csv --out new.xlsx", "must end in .csv"),
