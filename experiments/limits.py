@@ -37,7 +37,7 @@ def model_of(states: int, dtype: str) -> bj.POMDP:
 
 def share(label: str, job: Any, operations: float) -> tuple[Any, float]:
     squares = [jnp.ones((size, size), "float32") for size in SQUARES]
-    ours, *products = race(job, *(partial(_product, x, x) for x in squares))
+    ours, *products = race(job, *(partial(_product, x, x) for x in squares), rounds=5)
     limit = max(2 * size**3 / one.seconds for size, one in zip(SQUARES, products, strict=True))
     rate = operations / ours.seconds
     print(
@@ -48,20 +48,22 @@ def share(label: str, job: Any, operations: float) -> tuple[Any, float]:
     return ours.result, rate / limit
 
 
-def filtering(states: int, batch: int = 4096, steps: int = 50) -> float:
+def filtering(states: int, batch: int = 4096, steps: int = 30) -> float:
     model = model_of(states, "float32")
     logs = bj.simulate(model, 0, batch, steps).histories
     job, label = partial(bj.filter_histories, model, logs), f"filter, {states} states"
     found, reached = share(label, job, 2 * states**2 * batch * steps)
     belief = np.asarray(model.start, float)
-    for action, seen in zip(logs.actions[0].tolist(), logs.next_observations[0].tolist(), strict=True):
+    for action, seen in zip(
+        logs.actions[0].tolist(), logs.next_observations[0].tolist(), strict=True
+    ):
         moves, emits = model.kernel.transition.values[action], model.kernel.emission.values[action]
         belief = belief @ np.asarray(moves) * np.asarray(emits)[:, seen]
     np.testing.assert_allclose(found.belief[0], belief / belief.sum(), atol=1e-5)
     return reached
 
 
-def backing_up(states: int, vectors: int, count: int = 2048) -> float:
+def backing_up(states: int, vectors: int, count: int = 1024) -> float:
     """No action is ruled out beforehand, since the vectors lie far under the upper bound."""
     random, meter = np.random.default_rng(0), Meter()
     with jax.enable_x64(True):

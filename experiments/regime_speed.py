@@ -71,13 +71,14 @@ def at_scale(folder: Path) -> bool:
     data = confounded(np.random.default_rng(0), 10**6, 3)
     pyarrow.parquet.write_table(data, folder / "million.parquet")
     lines = ['task = "regime"', 'data = "million.parquet"', 'outcome = "Y"', 'method = "dwols"']
+    lines.append("resamples = 100")
     for stage in formulas(True, True, 3):
         given = {key: value for key, value in asdict(stage).items() if value}
         lines += ["[[stages]]", *(f"{key} = {json.dumps(x)}" for key, x in given.items())]
     (folder / "million.toml").write_text("\n".join(lines))
     ran = command(folder / "cache", "run", folder / "million.toml", "--json")
     print(
-        f"A million people, three stages, 1000 resamples: {ran.seconds:.0f} s, "
+        f"A million people, three stages, 100 resamples: {ran.seconds:.0f} s, "
         f"{ran.peak / 2**30:.2f} GiB (target 4); {ran.json['stages'][0]['contrast']}"
     )
     return ran.peak <= 4 * 2**30

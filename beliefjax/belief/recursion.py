@@ -14,6 +14,7 @@ from beliefjax.compute import chunks
 from beliefjax.compute.branching import fold_flagged, put_rows, redo, take_rows
 from beliefjax.compute.devices import held, working
 from beliefjax.compute.wide import Wide, saturate
+from beliefjax.model.dense import Dense
 from beliefjax.model.operator import Operator
 
 _ENTRIES_A_STEP = 2**19
@@ -31,7 +32,9 @@ class Need(IntEnum):
 def rows_at_once(operator: Operator, steps_kept: int = 0) -> int:
     """How many histories fit in the working memory of one step, and of the steps kept."""
     by_trace = held(_ENTRIES_KEPT) // ((operator.states + 1) * (steps_kept + 1))
-    return max(min(max(working(_ENTRIES_A_STEP) // operator.states, 32), by_trace), 1)
+    # A large dense matrix is read once a step, which takes many rows to pay for.
+    least = min(4 * operator.states, 4096) if isinstance(operator.matrices, Dense) else 32
+    return max(min(max(working(_ENTRIES_A_STEP) // operator.states, least), by_trace), 1)
 
 
 def _loss_is_negligible(operator: Operator, joint: Wide, steps: int) -> Array:

@@ -14,11 +14,14 @@ from jaxtyping import Array, Float, Int
 
 from beliefjax.compute.arrays import einsum, gather, scatter_add
 from beliefjax.compute.chunks import split
+from beliefjax.compute.devices import memory
 
-_MULTIPLY_ADD = 0.0075
+_MULTIPLY_ADD = 0.015
+"""Between those of two CPUs, with AVX-512 and with AVX2."""
 _LONGEST_UNROLLED = 40
 _LONGEST_SUMMED = 4
 _MOST_COUNTED = 16
+_TALLEST = 128
 _CACHED = 2**15
 
 
@@ -34,7 +37,7 @@ class _Tiles(NamedTuple):
 
 
 def _tile_height(batch: int, count: int) -> int:
-    return min(max(1 << (batch // (4 * count)).bit_length(), 4), 128)
+    return min(max(1 << (batch // (4 * count)).bit_length(), 4), _TALLEST)
 
 
 def _tile_count(batch: int, count: int) -> int:
@@ -87,6 +90,21 @@ def _tiled(matrices: Array, choice: Array, rows: Array) -> Array:
     return gather(products.reshape(-1, matrices.shape[2]), tiles.place)
 
 
+def _tile_by_tile(matrices: Array, choice: Array, rows: Array) -> Array:
+    """One matrix is in the cache at a time, and the spare tiles cost nothing."""
+
+    def multiply(tile: _Tiles) -> Array:
+        return einsum("pi,ij->pj", tile.fill(rows), matrices[tile.choice])
+
+    def visit(tile: _Tiles) -> Array:
+        spare = jnp.zeros((len(tile.source), matrices.shape[2]), rows.dtype)
+        return jax.lax.cond(tile.source[0] < len(rows), multiply, lambda _: spare, tile)
+
+    tiles = _tiles(choice, len(matrices))
+    products = jax.lax.map(visit, tiles._replace(place=None))  # type: ignore[arg-type]
+    return gather(products.reshape(-1, matrices.shape[2]), tiles.place)
+
+
 def _one_by_one(matrices: Array, choice: Array, rows: Array) -> Array:
     return einsum("bi,bij->bj", rows, gather(matrices, choice))
 
@@ -101,6 +119,8 @@ def _product_routes(count: int, size: int, batch: int) -> dict[Callable[..., Arr
         _tiled: _tiled_cost(batch, count, size) + 5000 / batch,
         _one_by_one: 50 + 0.5 * size**2,
     }
+    if min(size, _tile_height(batch, count)) >= _TALLEST and memory() is None:
+        costs[_tile_by_tile] = costs.pop(_tiled)
     if count == 1:
         costs[_against_one] = costs[_against_all] - 4
     if size <= _LONGEST_UNROLLED:

@@ -1,6 +1,7 @@
 """The Bellman backup of a batch of points against a controller."""
 
-from typing import NamedTuple
+from itertools import chain, pairwise, starmap
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from beliefjax.solving.space import Points, Space
 
 _MOST_RELAYS = 60
 _SMOOTHING = 1e-9
+_WIDE = 128
 
 
 class Backed(NamedTuple):
@@ -41,15 +43,26 @@ def back_up(
     current, before = envelope(points)
     hopeful = bounds.q_values(points) > before[:, None] + least
     owner, branch = space.branches(points.place, among=hopeful)
+    if space.places == 1 and space.width >= _WIDE:
+        # Each piece then reads one matrix, and not all of them for a few points each.
+        by_matrix = np.argsort(space.matrix[branch], kind="stable")
+        owner, branch = owner[by_matrix], branch[by_matrix]
     link, child = np.full((2, len(owner)), NONE)
     chance, later = np.zeros((2, len(owner)))
     order = None if keys is None else np.argsort(keys)
-    for at, after, chances in space.successors(points, owner, branch):
-        chance[at], (link[at], later[at]) = chances, envelope(after)
+
+    def begin(at: np.ndarray, after: Points, chances: np.ndarray) -> tuple[np.ndarray, Any]:
+        chance[at], matched = chances, envelope.begin(after)
         if keys is not None and order is not None:
             wanted = space.keys(after)
             found = order[np.searchsorted(keys, wanted, sorter=order).clip(max=count - 1)]
             child[at] = np.where(keys[found] == wanted, found, NONE)
+        return at, matched
+
+    # The next piece is made ready while the device matches this one.
+    pieces = starmap(begin, space.successors(points, owner, branch))
+    for (at, matched), _ in pairwise(chain(pieces, [(owner[:0], None)])):
+        link[at], later[at] = matched()
 
     def by_action(edges: np.ndarray | slice, values: np.ndarray) -> np.ndarray:
         space.meter.spend(5, 5 * len(values) + 3 * size)

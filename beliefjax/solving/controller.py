@@ -4,6 +4,7 @@ Every node's vector is at most its own backup. So whoever follows the graph, or 
 action of the best vector at each belief, earns at least what the vectors say.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,11 +86,18 @@ class Envelope:
         self._vectors.append(values=values)
         self._matcher.add(place, (values - self._centres[place]).astype(self._dtype))
 
+    def begin(self, points: Points) -> Callable[[], tuple[np.ndarray, np.ndarray]]:
+        """A call, while the host goes on."""
+        nodes = self._matcher.begin(points.place, points.belief)
+        self._meter.spend(3, points.belief.size)
+        return lambda: (
+            (node := nodes()[:, 0]),
+            np.einsum("ij,ij->i", self.values[node], points.belief),
+        )
+
     def __call__(self, points: Points) -> tuple[np.ndarray, np.ndarray]:
         """The node, and its value."""
-        node = self._matcher.best(points.place, points.belief)[:, 0]
-        self._meter.spend(3, points.belief.size)
-        return node, np.einsum("ij,ij->i", self.values[node], points.belief)
+        return self.begin(points)()
 
 
 def starting_nodes(space: Space, controller: Controller) -> np.ndarray:

@@ -31,6 +31,11 @@ def padded(rows: np.ndarray, size: int) -> np.ndarray:
     return result
 
 
+def in_page(count: int, size: int = PAGE) -> np.ndarray:
+    """The order of a page's vectors, with a row for each residue mod `count`."""
+    return np.arange(size).reshape(-1, count).T
+
+
 @partial(jax.jit, static_argnames="count")
 def best_vectors(
     queries: Float[Array, "query width"],
@@ -46,15 +51,15 @@ def _best_vectors(queries: Array, pages: Array, used: Array, count: int) -> Arra
     size = pages.shape[2]
 
     def turn(page: Array, leaders: tuple[Array, Array]) -> tuple[Array, Array]:
-        scores = einsum("qw,wv->vq", queries, pages[page]).reshape(-1, count, len(queries))
-        best, numbers = scores.max(axis=0), jnp.arange(size, dtype="int32").reshape(-1, count, 1)
+        scores = einsum("qw,wv->qv", queries, pages[page]).reshape(len(queries), count, -1)
+        best, numbers = scores.max(axis=2), in_page(count, size).astype("int32")
         # Two plain reductions are several times as fast as an argmax.
-        index = jnp.where(scores == best, numbers, 0).max(axis=0) + page * size
+        index = jnp.where(scores == best[..., None], numbers, 0).max(axis=2) + page * size
         return jnp.maximum(best, leaders[0]), jnp.where(best > leaders[0], index, leaders[1])
 
-    none = jnp.zeros((count, len(queries)), "int32")
+    none = jnp.zeros((len(queries), count), "int32")
     start = (jnp.full(none.shape, -jnp.inf, queries.dtype), none)
-    return jax.lax.fori_loop(jnp.int32(0), used, turn, start)[1].T
+    return jax.lax.fori_loop(jnp.int32(0), used, turn, start)[1]
 
 
 @jax.jit

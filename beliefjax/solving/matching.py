@@ -1,5 +1,6 @@
 """For each belief, the vector at its place with the greatest product: most of the solver's work."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,6 +13,8 @@ from beliefjax.solving.meter import PRODUCT, Meter
 from beliefjax.solving.tables import Table
 
 _SCORES_AT_ONCE = 2**17
+Pending = Callable[[], np.ndarray]
+"""Waits for what a device may still be working out."""
 
 
 class _Shelf:
@@ -19,7 +22,7 @@ class _Shelf:
 
     def __init__(self, meter: Meter) -> None:
         self.table, self._meter = Table(meter), meter
-        self._paged: tuple[int, Any] = (0, None)
+        self._paged: tuple[Any, Any] = (None, None)
 
     def _on_host(self, queries: np.ndarray, count: int) -> np.ndarray:
         vectors, length = self.table.vector, len(self.table)
@@ -34,12 +37,13 @@ class _Shelf:
         found = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return (found * count + np.arange(count)) % length if count > 1 else found
 
-    def _on_device(self, queries: np.ndarray, count: int, used: int, room: int) -> np.ndarray:
+    def _on_device(self, queries: np.ndarray, count: int, used: int, room: int) -> Pending:
         vectors, length = self.table.vector, len(self.table)
-        if self._paged[0] != length:
+        if self._paged[0] != (length, count):
             self._meter.reserve(2 * room * device.PAGE * vectors[0].nbytes)
-            pages = vectors[np.arange(used * device.PAGE) % length].reshape(used, device.PAGE, -1)
-            self._paged = length, jax.device_put(device.padded(pages.swapaxes(1, 2), room))
+            order = device.PAGE * np.arange(used)[:, None] + device.in_page(count).ravel()
+            pages = device.padded(vectors[order % length].swapaxes(1, 2), room)
+            self._paged = (length, count), jax.device_put(pages)
         size = device.QUERIES * min(working(shards()), 16)
         parts = [
             device.best_vectors(
@@ -50,19 +54,19 @@ class _Shelf:
             )
             for i in range(0, len(queries), size)
         ]
-        found = np.concatenate(parts)[: len(queries)] % length
         self._meter.spend(20, 0, 0.5 * len(queries) * length * (vectors.shape[1] + 30))
-        return found
+        return lambda: self.table.number[np.concatenate(parts)[: len(queries)] % length]
 
-    def best(self, queries: np.ndarray, count: int) -> np.ndarray:
+    def begin(self, queries: np.ndarray, count: int) -> Pending:
         """The vectors' numbers [n, count]."""
         vectors, used = self.table.vector, -(-len(self.table) // device.PAGE)
         queries, room = queries.astype(vectors.dtype, copy=False), device.capacity(used, 4, 8)
         work = len(queries) * vectors.size * PRODUCT
         large = len(queries) > 0.7 * device.QUERIES and len(vectors) > 1.4 * device.PAGE
         if large and self._meter.worth_compiling((room, count, vectors.dtype), work):
-            return self.table.number[self._on_device(queries, count, used, room)]
-        return self.table.number[self._on_host(queries, count)]
+            return self._on_device(queries, count, used, room)
+        found = self.table.number[self._on_host(queries, count)]
+        return lambda: found
 
 
 class Matcher:
@@ -82,11 +86,20 @@ class Matcher:
         self._count += len(place)
         self._meter.spend(3 * min(len(place), len(self._shelves)), vectors.size)
 
+    def begin(self, place: np.ndarray, queries: np.ndarray, count: int = 1) -> Pending:
+        """`best`, while the host goes on."""
+        shelves = ((self._shelves.get(key), rows) for key, rows in groups(place))
+        begun = [(rows, shelf.begin(queries[rows], count)) for shelf, rows in shelves if shelf]
+        self._meter.spend(4, queries.size)
+
+        def finish() -> np.ndarray:
+            found = np.full((len(place), count), -1)
+            for rows, numbers in begun:
+                found[rows] = numbers()
+            return found
+
+        return finish
+
     def best(self, place: np.ndarray, queries: np.ndarray, count: int = 1) -> np.ndarray:
         """Numbers [n, count], each the best of a share of the vectors; -1 if there is none."""
-        found = np.full((len(place), count), -1)
-        for key, rows in groups(place):
-            if key in self._shelves:
-                found[rows] = self._shelves[key].best(queries[rows], count)
-        self._meter.spend(4, queries.size)
-        return found
+        return self.begin(place, queries, count)()

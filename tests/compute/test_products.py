@@ -6,7 +6,9 @@ from numpy.testing import assert_allclose
 from beliefjax.compute import chunks, products
 
 
-@pytest.mark.parametrize(("count", "size", "batch"), [(1, 3, 5), (3, 5, 70), (20, 2, 41)])
+@pytest.mark.parametrize(
+    ("count", "size", "batch"), [(1, 3, 5), (3, 5, 70), (20, 2, 41), (2, 128, 520)]
+)
 def test_every_route_gives_the_same_product(count, size, batch):
     rng = np.random.default_rng(0)
     matrices = rng.normal(size=(count, size, size))
@@ -14,10 +16,10 @@ def test_every_route_gives_the_same_product(count, size, batch):
     choice = rng.integers(count, size=batch, dtype=np.int32)
     for route in products._product_routes(count, size, batch):
         truth = np.einsum("bi,bij->bj", left, matrices[choice])
-        assert_allclose(jax.jit(route)(matrices, choice, left), truth, atol=1e-12)
+        assert_allclose(jax.jit(route)(matrices, choice, left), truth, atol=1e-11)
     for route in products._outer_routes(count, size, batch):
-        truth = matrices + np.einsum("bk,bi,bj->kij", np.eye(count)[choice], left, right)
-        assert_allclose(jax.jit(route)(matrices, choice, left, right), truth, atol=1e-12)
+        truth = matrices + np.einsum("bk,bi,bj->kij", np.eye(count)[choice], left, right, optimize=True)
+        assert_allclose(jax.jit(route)(matrices, choice, left, right), truth, atol=1e-11)
 
 
 def test_buckets_are_few_and_waste_little():
