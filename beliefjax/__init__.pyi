@@ -7,10 +7,11 @@ from .belief.filtering import (
 )
 from .belief.paths import filtered_beliefs, most_likely_states, smoothed_beliefs
 from .compute.devices import on_devices
+from .environments import gym_env, observe_belief
 from .errors import InputError, LostProcessError, TooCostlyError
 from .formats.checkpoints import Checkpoint
-from .formats.logs import read_log, stream_log
-from .formats.logwriting import write_log
+from .formats.logs.reader import read_log, stream_log
+from .formats.logs.writer import write_log
 from .formats.models import save_model
 from .formats.policies.choice import load_policy, load_solution, save_policy
 from .formats.regimes import load_regime, save_regime
@@ -45,6 +46,7 @@ from .planning.vectorpolicy import VectorPolicy
 from .regimes.results import LearnedRegime, RegimeValue
 from .regimes.rules import Regime
 from .regimes.stages import Stage
+from .reports.summaries import save_report
 from .solving.relaxations import fast_informed_bound, qmdp
 from .solving.solution import Solution
 from .solving.solver import solve
@@ -89,6 +91,7 @@ __all__ = [
     "filtered_beliefs",
     "fit",
     "fit_parameters",
+    "gym_env",
     "improve",
     "initial_belief",
     "learn_regime",
@@ -99,6 +102,7 @@ __all__ = [
     "log_likelihood",
     "lookahead_policy",
     "most_likely_states",
+    "observe_belief",
     "off_policy_estimates",
     "on_devices",
     "plan",
@@ -110,6 +114,7 @@ __all__ = [
     "save_model",
     "save_policy",
     "save_regime",
+    "save_report",
     "simulate",
     "smoothed_beliefs",
     "solve",

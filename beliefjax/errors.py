@@ -17,13 +17,25 @@ class TooCostlyError(InputError):
 
 
 @contextmanager
-def located(place: object) -> Iterator[None]:
-    """Put the place before the message of any `InputError` raised inside."""
+def located(*places: object) -> Iterator[None]:
+    """Put the places before the message of any `InputError` raised inside."""
     try:
         yield
     except InputError as error:
-        raise type(error)(f"{place}: {error}") from None
+        raise type(error)(": ".join(map(str, (*places, error)))) from None
 
 
 class LostProcessError(RuntimeError):
     """Another process of a distributed run has ended, or cannot be reached."""
+
+
+@contextmanager
+def needing(extra: str, otherwise: str = "") -> Iterator[None]:
+    """Say what to install, if the import inside fails for want of this optional package."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name != extra:
+            raise
+        message = f"this needs {extra}: pip install {extra} {otherwise}".strip()
+        raise ModuleNotFoundError(message, name=extra) from None

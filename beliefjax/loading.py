@@ -1,6 +1,7 @@
 """A model from whatever names one: a file, or a built-in."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,15 @@ from beliefjax.formats.models import read_model
 from beliefjax.model.pomdp import POMDP
 from beliefjax.model.rewards import with_rewards_seen
 from beliefjax.model.validation import check_discount, chosen_dtype
+
+
+def built_in(source: Location) -> Callable[[Any], POMDP] | None:
+    """What makes the built-in of this name, or None for a file. Anything else is refused."""
+    if isinstance(source, str) and catalogue.is_built_in(source) and not os.path.isfile(source):
+        return catalogue.maker(source)
+    if not os.path.exists(source):
+        raise InputError(f"{source}: no such file, nor a built-in model ({catalogue.USAGE})")
+    return None
 
 
 def load_model(
@@ -30,12 +40,8 @@ def load_model(
     dtype = chosen_dtype(dtype)
     if discount is not None:
         check_discount(discount)
-    if isinstance(source, str) and catalogue.is_built_in(source) and not os.path.isfile(source):
-        model = catalogue.built_in(source, dtype)
-    elif os.path.exists(source):
-        model = read_model(source, dtype, discount)
-    else:
-        raise InputError(f"{source}: no such file, nor a built-in model ({catalogue.USAGE})")
+    make = built_in(source)
+    model = read_model(source, dtype, discount) if make is None else make(dtype)
     if discount is not None:
         model = replace(model, discount=jnp.asarray(discount, dtype))
     with located(source):

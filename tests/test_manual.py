@@ -1,19 +1,46 @@
 import re
+import runpy
+import shlex
 from pathlib import Path
 
+import jax
 import pytest
 
 ROOT = Path(__file__).parents[1]
-EXAMPLES = {
-    f"{page.stem}-{number}": code
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
-}
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
-def test_the_manual_s_examples_run(name, single, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def examples(page):
+    return re.findall(r"```(python|sh|toml)\n(.*?)```", page.read_text("utf-8"), re.S)
+
+
+@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.stem)
+def test_a_page_s_examples_run_in_their_order(page, program):
+    Path("configs").symlink_to(ROOT / "configs")
     names = {}
-    exec(EXAMPLES[name], names)
-    assert "bj" in names
+    for language, code in examples(page):
+        if language == "python":
+            with jax.enable_x64(False):
+                exec(code, names)
+            assert "bj" in names
+        elif language == "toml":
+            Path(re.match(r"# (\S+\.toml)", code)[1]).write_text(code, "utf-8")
+        else:
+            for line in re.findall(r"(?:^|run )beliefjax ([^&#\n]*)", code, re.M):
+                assert program(shlex.split(line)).out
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text("utf-8"), flags=re.S)
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings]
+
+
+def test_the_reference_is_that_of_the_code():
+    reference = runpy.run_path(str(ROOT / "docs/make.py"))["reference"]
+    assert (ROOT / "docs/api.md").read_text("utf-8") == reference(), "run docs/make.py"

@@ -4,8 +4,8 @@ import dataclasses
 import difflib
 import os
 import re
-from collections.abc import Iterable
-from typing import Annotated, Any, Literal
+from collections.abc import Callable, Collection, Iterable
+from typing import Annotated, Any, Literal, NamedTuple
 
 from cyclopts import Parameter
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationInfo
@@ -22,17 +22,22 @@ def choices(word: object, known: Iterable[str]) -> str:
     return f'did you mean "{near[0]}"?' if near else f"use one of {', '.join(known)}"
 
 
-def plain_keys(given: dict[str, Any]) -> dict[str, Any]:
+def plain_key(key: str) -> str:
     """In lower case, with underscores."""
-    keys = {key.lower().replace("-", "_"): value for key, value in given.items()}
+    return key.strip().lower().replace("-", "_")
+
+
+def plain_keys(given: dict[str, Any]) -> dict[str, Any]:
+    """With each one a `plain_key`."""
+    keys = {plain_key(key): value for key, value in given.items()}
     if len(keys) < len(given):
         raise InputError("a key is given twice, in two spellings")
     return keys
 
 
-def require_keys(name: str, keys: Iterable[str], kind: Any) -> None:
-    """Refuse one that is no field of this dataclass."""
-    known = [field.name for field in dataclasses.fields(kind)]
+def require_keys(name: str, keys: Iterable[str], kind: Any, more: Iterable[str] = ()) -> None:
+    """Refuse one that is neither a field of this dataclass nor among `more`."""
+    known = [*(field.name for field in dataclasses.fields(kind)), *more]
     for key in keys:
         if key not in known:
             raise InputError(f'{name} has no key "{key}"; {choices(key, known)}')
@@ -52,19 +57,44 @@ def plain_word(word: Any) -> Any:
     return re.sub(r"[\s_]", "-", word.strip().lower()) if isinstance(word, str) else word
 
 
+class PathError(InputError):
+    """From `Paths.locate`. Its message names the key already."""
+
+
+class Paths(NamedTuple):
+    """How a config's paths are read."""
+
+    locate: Callable[[str, str], str]
+    """From a key and its path as written, to the path to use."""
+    chained: bool = False
+    """Whether @NAME stands for an earlier task's file."""
+
+    @staticmethod
+    def beside(folder: str, typed: Collection[str] = ()) -> "Paths":
+        """From this folder; but those that were typed on the command line, from the working one."""
+        return Paths(lambda _, x: os.path.join("" if x in typed else folder, os.path.expanduser(x)))
+
+
 def _saved_or_listed(regime: Any, info: ValidationInfo) -> Any:
-    if isinstance(regime, str) and regime.lower().endswith(".npz"):
-        return _beside_config(regime, info)
+    earlier = info.context and info.context.chained and str(regime).startswith("@")
+    if isinstance(regime, str) and (earlier or regime.lower().endswith(".npz")):
+        return _located(regime, info)
     return regime if isinstance(regime, list) else [regime]
 
 
-def _beside_config(path: str, info: ValidationInfo) -> str:
-    return os.path.join(info.context or "", os.path.expanduser(path))
+def _located(path: str, info: ValidationInfo) -> str:
+    if "\0" in path:
+        raise ValueError("a path cannot hold a null character")
+    try:
+        return (info.context or Paths.beside("")).locate(info.field_name or "", path)
+    except InputError as error:
+        raise PathError(error) from None
 
 
 def _file_or_built_in(name: str, info: ValidationInfo) -> str:
-    path = _beside_config(name, info)
-    return path if os.path.exists(path) or os.path.splitext(name)[1] else name
+    path = _located(name, info)
+    is_file = os.path.exists(path) or os.path.splitext(name)[1] or name.startswith("@")
+    return path if is_file else name
 
 
 def _spelled(columns: Any) -> Any:
@@ -100,7 +130,7 @@ def state_counts(states: str | None) -> list[int]:
     return list(range(int(found[1]), int(found[2] or found[1]) + 1))
 
 
-File = Annotated[str, Field(min_length=1), AfterValidator(_beside_config)]
+File = Annotated[str, Field(min_length=1), AfterValidator(_located)]
 Count = Annotated[int, Field(ge=1, lt=2**31)]
 Model = Annotated[
     str,
@@ -146,6 +176,7 @@ TableOut = Annotated[
 Stages = Annotated[list[Annotated[Stage, BeforeValidator(_stage)]], Field(min_length=1)]
 GivenRegime = Annotated[str | list[str | bool | int | float], BeforeValidator(_saved_or_listed)]
 Json = Annotated[bool, Parameter(help="Print one JSON object instead of a summary.")]
+ReportFile = Annotated[File | None, Parameter(help="Write an .html page with the result's plots.")]
 Timings = Annotated[bool, Parameter(help="Say on standard error where the time went.")]
 Devices = Annotated[
     Count | Literal["all"] | None, Parameter(help="Shard the work over this many devices, or all.")

@@ -3,46 +3,25 @@
 import os
 import signal
 import sys
-import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import fields
 from importlib import import_module
-from typing import NoReturn
+from typing import Any, Literal, NoReturn
 
 import cyclopts
 import platformdirs
 from pydantic import ValidationError
 
-from beliefjax.app import arguments
-from beliefjax.app.configs import explain, read_config
-from beliefjax.app.tasks import COMMANDS, SharedTask, Task
+from beliefjax.app.configs import explain
+from beliefjax.app.tasks import COMMANDS, Run, Task
 from beliefjax.app.terminal import Terminal
 from beliefjax.errors import InputError, LostProcessError
 
 BAD_INPUT, LOST_PROCESS = 2, 3
 
 
-def _from_config(
-    config: str,
-    *,
-    json: arguments.Json = False,
-    timings: arguments.Timings = False,
-    process: arguments.Process = None,
-) -> Task:
-    """Run the task in a config file.
-
-    Parameters
-    ----------
-    config
-        A TOML file: `task` names a command, and the other keys are its arguments.
-    """
-    task = read_config(config)
-    task.json, task.timings = task.json or json, task.timings or timings
-    if process is not None:
-        if not isinstance(task, SharedTask):
-            raise InputError(f"{config}: this task runs in one process")
-        task.process = process
-    return task
+def _completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
+    """Print a shell's completion script. For bash: source <(beliefjax completion bash)"""
+    print(_parser().generate_completion(shell=shell))
 
 
 def _parser() -> cyclopts.App:
@@ -52,21 +31,10 @@ def _parser() -> cyclopts.App:
         help_format="plaintext",
         default_parameter=cyclopts.Parameter(negative=()),
     )
-    commands: dict[str, Callable[..., Task]] = {**COMMANDS, "run": _from_config}
+    commands: dict[str, Callable[..., Any]] = {**COMMANDS, "run": Run, "completion": _completion}
     for order, (name, task) in enumerate(commands.items()):
         app.command(task, name=name, sort_key=order)
     return app
-
-
-def _refuse_to_overwrite_an_input(task: Task) -> None:
-    paths = {f.name: getattr(task, f.name) for f in fields(task)}
-    paths = {k: v for k, v in paths.items() if isinstance(v, str) and os.path.isfile(v)}
-    for out in [paths.pop(key) for key in ("out", "entries", "behaviour_out") if key in paths]:
-        for name, path in paths.items():
-            if name not in ("resume", "initial") and os.path.samefile(out, path):
-                raise InputError(
-                    f"{out}: this is also the {name}; write the result to another file"
-                )
 
 
 def run(words: Sequence[str]) -> int:
@@ -75,13 +43,13 @@ def run(words: Sequence[str]) -> int:
     try:
         command, bound, _ = _parser().parse_args(words, print_error=False, exit_on_error=False)
         task = command(*bound.args, **bound.kwargs)
-        if isinstance(task, Task):
-            _refuse_to_overwrite_an_input(task)
-            module = import_module(f"beliefjax.app.commands.{type(task).__name__.lower()}")
-            with warnings.catch_warnings(action="default", category=UserWarning), terminal:
-                warnings.showwarning = lambda message, *_: terminal.say(f"warning: {message}")
-                with import_module("beliefjax.app.cluster").placed(task):
-                    report = module.run(task, terminal)
+        if isinstance(task, Task | Run):
+            with terminal:
+                # Only from here on is JAX imported.
+                if isinstance(task, Run):
+                    report = import_module("beliefjax.app.commands.run").run(task, terminal)
+                else:
+                    report = import_module("beliefjax.app.execution").execute(task, terminal)
             terminal.show(report, as_json=task.json, timings=task.timings)
         return 0
     except InputError as error:

@@ -1,14 +1,17 @@
-"""A task from a TOML file, whose `task` names a command and whose other keys are its arguments."""
+"""Tasks from TOML, whose `task` names a command and whose other keys are its arguments."""
 
-import os
 import tomllib
+from functools import cache
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from beliefjax.app.arguments import choices, plain_keys, require_keys
+from beliefjax.app.arguments import PathError, Paths, require_keys
 from beliefjax.app.tasks import TASKS, Task
-from beliefjax.errors import InputError, located
+from beliefjax.errors import InputError
 from beliefjax.formats import files
+
+MOST_CHARACTERS, MOST_DEPTH = 2**20, 20
 
 
 def explain(error: ValidationError, flag: str = "") -> str:
@@ -17,31 +20,47 @@ def explain(error: ValidationError, flag: str = "") -> str:
     for problem in error.errors():
         key = flag or ".".join(str(x + 1 if isinstance(x, int) else x) for x in problem["loc"])
         cause = problem["msg"].removeprefix("Value error, ").replace("Input should", "it must")
-        if problem["type"] == "missing":
+        if isinstance(own := problem.get("ctx", {}).get("error"), PathError):
+            problems.append(str(own))
+        elif problem["type"] == "missing":
             problems.append(f"{key} is missing")
         elif isinstance(problem["input"], dict):
             problems.append(f"{key}: {cause}")
         else:
-            problems.append(f"{key} is {problem['input']!r}; {cause}")
+            problems.append(f"{key} is {problem['input']!r:.200}; {cause}")
     return "; ".join(problems)
 
 
-def read_config(path: str) -> Task:
-    """The task, checked whole. Its paths are relative to the file."""
+def _depth(value: Any, limit: int) -> int:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return 1 + max((_depth(one, limit - 1) for one in inner if limit), default=0)
+
+
+def read_tables(path: str) -> dict[str, Any]:
+    """A TOML file's keys."""
     with files.reading(path) as file:
-        text = files.as_text(file, path).read()
-    with located(path):
-        try:
-            given = tomllib.loads(text)
-        except tomllib.TOMLDecodeError as error:
-            raise InputError(f"this is not TOML: {error}") from None
-        keys = plain_keys(given)
-        name = str(keys.pop("task", "")).strip().lower()
-        if name not in TASKS:
-            cause = f'there is no task "{name}"' if name else "the key task is missing"
-            raise InputError(f"{cause}; {choices(name, TASKS)}")
-        require_keys(name, keys, TASKS[name])
-        try:
-            return TypeAdapter(TASKS[name]).validate_python(keys, context=os.path.dirname(path))
-        except ValidationError as error:
-            raise InputError(explain(error)) from None
+        text = files.whole_text(file, path, MOST_CHARACTERS)
+    try:
+        given = tomllib.loads(text)
+    except ValueError as error:
+        raise InputError(f"{path}: this is not TOML: {error}") from None
+    except RecursionError:
+        given = None
+    if given is None or _depth(given, MOST_DEPTH) > MOST_DEPTH:
+        raise InputError(f"{path}: it is nested over {MOST_DEPTH} deep, which is the limit")
+    return given
+
+
+@cache
+def adapter(kind: str) -> TypeAdapter:
+    """Between a kind of task and its keys."""
+    return TypeAdapter(TASKS[kind])
+
+
+def task_of(kind: str, keys: dict[str, Any], paths: Paths) -> Task:
+    """With every value checked, and every path located."""
+    require_keys(kind, keys, TASKS[kind])
+    try:
+        return adapter(kind).validate_python(keys, context=paths)
+    except ValidationError as error:
+        raise InputError(explain(error)) from None

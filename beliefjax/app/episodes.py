@@ -20,6 +20,7 @@ from beliefjax.formats.tables.writing import table_writer, vectors
 from beliefjax.model.log import Log, batches, some
 from beliefjax.model.pomdp import POMDP
 from beliefjax.model.streamed import StreamedLog, joined
+from beliefjax.reports.quantities import Quantity
 
 _BELIEF_ENTRIES = 2**21
 _MOST_ROWS, _STEPS = 2**16, 2**22
@@ -35,6 +36,7 @@ class Block(NamedTuple):
     """Followed by rows of zeros, so that every block has one shape."""
     log_likelihood: np.ndarray
     impossible_at: np.ndarray
+    log: Log | None = None
 
     @property
     def impossible(self) -> np.ndarray:
@@ -88,6 +90,7 @@ def filtered_blocks(model: POMDP, stream: StreamedLog, terminal: Terminal) -> It
             np.zeros((size, states), model.dtype),
             np.zeros(len(log), model.dtype),
             np.zeros(len(log), np.int64),
+            log,
         )
         with terminal.timing("filtering"):
             for places, histories in ready:
@@ -122,11 +125,14 @@ class Results(ExitStack):
         self._spool = tempfile.TemporaryFile() if json else None  # noqa: SIM115
         self._shown: list[dict[str, Any]] = []
         self._first_impossible = ""
+        self._first_episode: list[Log] = []
         self.count, self.impossible, self.log_likelihood = 0, 0, 0.0
 
     def add(self, block: Block, more: dict[str, Any] | None = None) -> None:
         """Take a block, and further columns for its episodes."""
         table = pa.table(block.columns() | (more or {}))
+        if not self.count and block.log is not None:
+            self._first_episode = [joined([some(block.log, slice(1))])]
         self._shown += table[: _SHOWN - len(self._shown)].to_pylist()
         if block.impossible.any() and not self.impossible:
             row = np.argmax(block.impossible)
@@ -165,11 +171,14 @@ class Results(ExitStack):
             for row in self._shown
         ]
         if self.impossible:
-            self._terminal.say(
-                f"warning: {self.impossible:,} of {self.count:,} episodes cannot happen in this "
+            self._terminal.warn(
+                f"{self.impossible:,} of {self.count:,} episodes cannot happen in this "
                 f"model; the first is {self._first_impossible}"
             )
         if self.count > len(rows):
             rest = f"all are in {self._out}" if self._out else "--out or --json gives all"
             lines = [f"These are the first {len(rows)} of {self.count:,} episodes; {rest}.", *lines]
-        return Report(values, lines, rows, self._spool)
+        facts = [Quantity("episodes", self.count), Quantity("impossible", int(self.impossible))]
+        return Report(
+            values, lines, rows, self._spool, facts=facts, subjects=[*self._first_episode]
+        )

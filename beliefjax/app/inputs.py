@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from beliefjax.app.arguments import column_map
 from beliefjax.app.tasks import LogTask, ModelTask
@@ -9,22 +10,28 @@ from beliefjax.app.terminal import Terminal
 from beliefjax.belief.evidence import confounded
 from beliefjax.errors import NoDiscountError
 from beliefjax.formats.behaviours import read_behaviour
-from beliefjax.formats.logs import NUMBERS, LogReader
+from beliefjax.formats.logs.reader import NUMBERS, LogReader
 from beliefjax.loading import load_model
 from beliefjax.model.pomdp import POMDP
 from beliefjax.model.streamed import StreamedLog
 
 
+def _loaded(name: str, spare: float | None, **options: Any) -> POMDP:
+    """`spare` is the discount for a file that has none."""
+    try:
+        return load_model(name, **options)
+    except NoDiscountError:
+        if spare is None:
+            raise
+        options["discount"] = spare
+        return load_model(name, **options)
+
+
 def model_of(task: ModelTask, terminal: Terminal, *, needs_discount: bool = True) -> POMDP:
     """The task's model."""
-    load = partial(load_model, task.model, dtype=task.dtype, rewards_seen=task.rewards_seen)
+    options = {key: getattr(task, key) for key in ("discount", "dtype", "rewards_seen")}
     with terminal.timing("loading"):
-        try:
-            return load(discount=task.discount)
-        except NoDiscountError:
-            if needs_discount:
-                raise
-            return load(discount=1)
+        return _loaded(task.model, None if needs_discount else 1, **options)
 
 
 def streamed(path: str, reader: LogReader, terminal: Terminal) -> StreamedLog:
@@ -49,7 +56,4 @@ def valuing(task: LogTask, model: POMDP | None) -> LogReader:
 
 def other_model(name: str | None, discount: float) -> POMDP | None:
     """A model that a task may name. `discount` serves a file that has none."""
-    try:
-        return None if name is None else load_model(name)
-    except NoDiscountError:
-        return load_model(str(name), discount=discount)
+    return None if name is None else _loaded(name, discount)

@@ -3,6 +3,13 @@
 from collections.abc import Callable
 
 from beliefjax.errors import InputError
+from beliefjax.formats.tables.writing import require_table_name
+
+
+def require_tables(*paths: str | None) -> None:
+    """Those that are given must be named as tables."""
+    for path in filter(None, paths):
+        require_table_name(path)
 
 
 def save_or_spare(save: Callable[[str], None], path: str) -> None:

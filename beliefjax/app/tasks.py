@@ -3,6 +3,7 @@
 from dataclasses import KW_ONLY
 from typing import Annotated, Literal
 
+from cyclopts import Parameter
 from pydantic import BeforeValidator, Field
 from pydantic.dataclasses import dataclass
 
@@ -15,6 +16,7 @@ class Task:
 
     json: a.Json = False
     timings: a.Timings = False
+    report: a.ReportFile = None
     devices: a.Devices = None
 
 
@@ -260,6 +262,11 @@ class Regime(Task):
     seed: a.Seed = 0
     out: a.File | None = None
 
+    @property
+    def learns(self) -> bool:
+        """With `regimes` and no method of learning, it only values them."""
+        return not self.regimes if self.method is None else self.method != "regression"
+
 
 @dataclass(config=a.STRICT)
 class Recommend(Task):
@@ -275,6 +282,27 @@ class Recommend(Task):
     out: a.TableOut = None
 
 
+@dataclass(config=a.STRICT)
+class Run:
+    """Run a config file: one task, or a study that chains tasks and sweeps over values."""
+
+    config: a.File
+    """A TOML file."""
+    _: KW_ONLY
+    set: Annotated[tuple[str, ...], Parameter(json_list=False)] = ()
+    """Change a key, as KEY=VALUE or TASK.KEY=VALUE. It may be repeated."""
+    folder: a.File | None = None
+    """Keep the results, the resolved config and a report here. A study's default is runs/NAME."""
+    overwrite: bool = False
+    """Replace the run that the folder holds."""
+    report: a.ReportFile = None
+    json: a.Json = False
+    timings: a.Timings = False
+    process: a.Process = None
+
+
+WRITTEN = ("out", "entries", "behaviour_out", "checkpoint", "report")
+"""The keys that name a file to write."""
 COMMANDS: dict[str, type[Task]] = {
     task.__name__.lower(): task
     for task in (Check, Filter, Plan, Simulate, Solve, Fit, Evaluate, Improve, Recommend, Convert)

@@ -1,6 +1,5 @@
 """All that a command prints: progress and warnings on standard error, its report on output."""
 
-import re
 import shutil
 import sys
 import time
@@ -15,6 +14,8 @@ from rich.console import Console
 from rich.progress import Progress, TaskID
 from rich.table import Table
 from rich.text import Text
+
+from beliefjax.reports.text import printable
 
 _SECONDS_BETWEEN_LINES = 2
 
@@ -31,17 +32,20 @@ class Report:
     """A short table for a person, printed above the lines."""
     episodes: IO[bytes] | None = None
     """The members of the JSON list `episodes`, which may be too many to hold in memory."""
+    quantities: list[Any] = field(default_factory=list)
+    """For a study's table: each a `Quantity`, and all on one scale."""
+    facts: list[Any] = field(default_factory=list)
+    """Other quantities."""
+    subjects: list[Any] = field(default_factory=list)
+    """The results that a page plots."""
+    model: Any = None
+    plots: dict[str, dict[str, Any] | None] = field(default_factory=dict)
+    """The options of some kinds of plot, or None for one to leave out."""
 
 
 def as_json(value: Any) -> bytes:
     """JSON, with null for a number that is not finite."""
     return to_json(value, inf_nan_mode="null")
-
-
-def _printable(value: Any) -> str:
-    """Users' labels must not drive the terminal."""
-    text = f"{value:.6g}" if isinstance(value, float) else "" if value is None else str(value)
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
 class Terminal:
@@ -55,6 +59,8 @@ class Terminal:
         self._tasks: dict[str, TaskID] = {}
         self._last_line = time.monotonic()
         self._seconds: defaultdict[str, float] = defaultdict(float)
+        self._places: tuple[str, ...] = ()
+        self.warnings: list[str] = []
 
     def __enter__(self) -> "Terminal":
         self._bars.start()
@@ -65,7 +71,23 @@ class Terminal:
 
     def say(self, message: str) -> None:
         """Print a line on standard error."""
-        self._errors.print(Text(_printable(message)))
+        self._errors.print(Text(printable(message)))
+
+    def warn(self, message: str) -> None:
+        """Say it, and keep it for a page."""
+        self.warnings.append(message)
+        self.say(": ".join(("warning", *self._places, message)))
+
+    @contextmanager
+    def within(self, *places: str) -> Iterator[None]:
+        """Inside, warnings name these places. The bars that were begun end with it."""
+        self._places, before = places, set(self._tasks)
+        try:
+            yield
+        finally:
+            self._places = ()
+            for doing in self._tasks.keys() - before:
+                self._bars.remove_task(self._tasks.pop(doing))
 
     def progress(self, doing: str, done: float, total: float | None) -> None:
         """Say how far some work has come."""
@@ -122,10 +144,10 @@ def _show_summary(report: Report) -> None:
         table = Table(box=None, pad_edge=False)
         for header, cell in report.rows[0].items():
             side: Any = "right" if isinstance(cell, int | float) else "left"
-            table.add_column(Text(_printable(header)), justify=side, overflow="fold")
+            table.add_column(Text(printable(header)), justify=side, overflow="fold")
         for row in report.rows:
-            table.add_row(*(Text(_printable(cell)) for cell in row.values()))
+            table.add_row(*(Text(printable(cell)) for cell in row.values()))
         console.print(table)
         console.print()
     for line in report.lines:
-        console.print(Text(_printable(line)), soft_wrap=True)
+        console.print(Text(printable(line)), soft_wrap=True)

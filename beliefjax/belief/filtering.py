@@ -18,11 +18,12 @@ from beliefjax.errors import InputError
 from beliefjax.model.histories import Histories
 from beliefjax.model.pomdp import POMDP
 from beliefjax.model.validation import checked_beliefs
+from beliefjax.shown import Shown
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, repr=False)
-class Filtered:
+class Filtered(Shown):
     """Where each history leaves us. An impossible one has a belief of zeros."""
 
     _belief: Float[Array, "batch state"]

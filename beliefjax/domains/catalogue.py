@@ -28,16 +28,14 @@ def is_built_in(text: str) -> bool:
     return _name(text) in _MAKERS
 
 
-def built_in(text: str, dtype: Any) -> POMDP:
-    """The model named by text such as `rocksample:7,8`."""
+def maker(text: str) -> Callable[[Any], POMDP]:
+    """From a dtype to the model named by text such as `rocksample:7,8`."""
     make, usage = _MAKERS[_name(text)]
-    words = text.partition(":")[2].replace(",", " ").split()
-    with located(text):
-        try:
-            numbers = [int(word) for word in words]
-            signature(make).bind(dtype, *numbers)
-        except (TypeError, ValueError):
-            raise InputError(f"write it as {_name(text)}{usage}") from None
-        if min(numbers, default=0) < 0:
-            raise InputError("its numbers must not be negative")
-        return make(dtype, *numbers)
+    try:
+        numbers = [int(word) for word in text.partition(":")[2].replace(",", " ").split()]
+        signature(make).bind(None, *numbers)
+    except (TypeError, ValueError):
+        raise InputError(f"{text}: write it as {_name(text)}{usage}") from None
+    if min(numbers, default=0) < 0:
+        raise InputError(f"{text}: its numbers must not be negative")
+    return located(text)(lambda dtype: make(dtype, *numbers))

@@ -72,11 +72,11 @@ def as_text(file: IO[bytes], path: Location) -> IO[str]:
     return io.TextIOWrapper(file, "utf_8_sig" if match.encoding == "utf_8" else match.encoding)
 
 
-def whole_text(file: IO[bytes], path: Location) -> str:
+def whole_text(file: IO[bytes], path: Location, most: int = MOST_CHARACTERS) -> str:
     """All of `as_text`, within a limit."""
-    text = as_text(file, path).read(MOST_CHARACTERS + 1)
-    if len(text) > MOST_CHARACTERS:
-        raise InputError(f"{path}: it has over {MOST_CHARACTERS:,} characters, which is the limit")
+    text = as_text(file, path).read(most + 1)
+    if len(text) > most:
+        raise InputError(f"{path}: it has over {most:,} characters, which is the limit")
     return text
 
 

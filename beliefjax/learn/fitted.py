@@ -13,6 +13,7 @@ from beliefjax.learn.tables import AXES
 from beliefjax.model.kernels import JointKernel
 from beliefjax.model.names import listing
 from beliefjax.model.pomdp import POMDP
+from beliefjax.shown import Shown
 
 ASSUMPTIONS = {
     "passive": "There are no actions, so the states move by themselves.",
@@ -29,7 +30,7 @@ ASSUMPTIONS = {
 
 
 @dataclass(frozen=True, repr=False)
-class Fitted:
+class Fitted(Shown):
     """The best model found, and how far to trust it."""
 
     _model: POMDP | None
@@ -50,6 +51,7 @@ class Fitted:
     assumption: str
     _objective: Objective
     _point: np.ndarray
+    _shortfalls: tuple[np.ndarray, np.ndarray]
 
     @staticmethod
     def of(
@@ -69,7 +71,8 @@ class Fitted:
         ]
         search = (found.converged, found.steps, found.restarts, found.reached_best)
         trust = (freedom, tuple(uninformed), assumption)
-        return Fitted(model, parameters, behaviour, value, *search, *trust, objective, point)
+        own = (objective, point, found.shortfalls)
+        return Fitted(model, parameters, behaviour, value, *search, *trust, *own)
 
     @property
     def model(self) -> POMDP:

@@ -92,6 +92,23 @@ def _model(family: Tables, point: np.ndarray, reward: Any, discount: Any, dtype:
     )
 
 
+def _reordered(family: Tables, entries: np.ndarray, order: np.ndarray) -> np.ndarray:
+    return family.joined(permuted(family.split(entries), order))
+
+
+def _is_symmetric(family: Tables, order: np.ndarray) -> bool:
+    """A prior or a behaviour policy that tells the states apart has fixed their order already."""
+    given = (family.base, family.pseudocounts)
+    return all(np.array_equal(_reordered(family, entries, order), entries) for entries in given)
+
+
+def _unvisited(family: Tables, model: POMDP, visits: np.ndarray) -> list[str]:
+    """The names of the rows that the log has hardly used."""
+    rare = family.split(family.free & (visits < _FEWEST_VISITS))
+    rows = {k: x.any(axis=tuple(range(len(AXES[k][0]), x.ndim))) for k, x in rare.items()}
+    return [row for name, marked in rows.items() for row in named(model, name, marked)]
+
+
 def fit(
     logs: Any,
     states: int | Sequence[str] | None = None,
@@ -176,31 +193,17 @@ def fit(
                 model, family.split(point).get("behaviour"), source.pieces
             )
             reward = regressed if initial is None else np.where(unknown, reward, regressed)
-        # A prior or a behaviour policy that tells the states apart has fixed their order already.
         if reference is not None:
             order = best_order(_model(family, point, reward, discount, float), reference)
-            point_, visits_, base, counts = (
-                family.joined(permuted(family.split(x), order))
-                for x in (point, visits, family.base, family.pseudocounts)
-            )
-            if np.array_equal(base, family.base) and np.array_equal(counts, family.pseudocounts):
-                point, visits, reward, unknown = (
-                    point_,
-                    visits_,
-                    reward[:, order],
-                    unknown[:, order],
-                )
+            order = order if _is_symmetric(family, order) else np.arange(len(order))
+            point, visits = (_reordered(family, entries, order) for entries in (point, visits))
+            reward, unknown = reward[:, order], unknown[:, order]
         model = _model(family, point, reward, discount, dtype).with_names(
             states=labels,
             actions=log.actions or None,
             observations=log.observations or None,
         )
-        uninformed = []
-        for name, rare in family.split(family.free & (visits < _FEWEST_VISITS)).items():
-            uninformed += named(
-                model, name, rare.any(axis=tuple(range(len(AXES[name][0]), rare.ndim)))
-            )
-        uninformed += named(model, "reward", unknown)
+        uninformed = _unvisited(family, model, visits) + named(model, "reward", unknown)
         tables = family.split(point)
         found = found._replace(point=point)
         return Fitted.of(

@@ -7,6 +7,7 @@ from beliefjax.learn.lanes import Recursion, cannot_underflow
 from beliefjax.learn.spelling import Alphabet, spell
 from beliefjax.learn.tables import Tables
 from beliefjax.model.histories import UNSEEN
+from beliefjax.model.kernels import within_rounding
 from beliefjax.model.log import Log
 
 _MOST_LANES = 32
@@ -25,9 +26,7 @@ def _joint_steps(
     """A joint kernel is summed over whatever was not seen."""
     seen, reward = steps.observation[:, None], steps.reward[:, None]
     distance = np.abs(reward - values)
-    paid = (distance == distance.min(axis=1, keepdims=True)) & (
-        distance <= 1e-6 * np.abs(reward) + 1e-12
-    )
+    paid = (distance == distance.min(axis=1, keepdims=True)) & within_rounding(distance, reward)
     shown = (seen == np.arange(kernel.shape[3])) | (seen == UNSEEN)
     letter, o, r = np.nonzero(shown[:, :, None] & (paid | np.isnan(reward))[:, None])
     columns = kernel[steps.action[letter], :, :, o, r]

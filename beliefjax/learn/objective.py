@@ -3,48 +3,43 @@
 Small models take the route on the host (`Spelled`), and the rest the general filter.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import starmap
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 
-from beliefjax.belief.evidence import confounded
-from beliefjax.belief.filtering import log_likelihood
 from beliefjax.compute import processes
-from beliefjax.compute.devices import memory, over_rows, shards, spread
-from beliefjax.compute.streams import Spool, added, ahead
+from beliefjax.compute.devices import memory, shards
+from beliefjax.compute.streams import Spool, ahead
 from beliefjax.errors import InputError
+from beliefjax.learn.compiled import (
+    Batch,
+    Family,
+    batch_likelihood,
+    by_filter,
+    from_entries,
+    in_groups,
+    penalties,
+    to_entries,
+)
 from beliefjax.learn.decisions import Stakes, earnings
 from beliefjax.learn.letters import Spelled
-from beliefjax.learn.parametric import Parametric
 from beliefjax.learn.sources import Source
-from beliefjax.learn.tables import Tables, tables_of
+from beliefjax.learn.tables import Tables
 from beliefjax.model.histories import Histories
 from beliefjax.model.log import Log, batches, some
 from beliefjax.model.streamed import events, joined
-
-Family = Tables | Parametric
 
 _MOST_STATES = 16
 _MOST_ON_HOST, _MOST_BESIDE_ACCELERATOR = 2**27, 2**22
 """Steps times states squared."""
 _MOST_LETTER_ENTRIES = 2**20
 _COMPILING = 6.0
-_added = jax.jit(added)
-
-
-class Batch(NamedTuple):
-    """Episodes for the general filter."""
-
-    histories: Histories
-    used: Any
-    covariates: Any
 
 
 def is_small(actions: int, states: int, outcomes: int) -> bool:
@@ -55,83 +50,6 @@ def is_small(actions: int, states: int, outcomes: int) -> bool:
 def _suits_host(layout: Tables, log: Log) -> bool:
     most = _MOST_ON_HOST if memory() is None else _MOST_BESIDE_ACCELERATOR
     return shards() == 1 and is_small(*layout.sizes) and events(log) * layout.sizes[1] ** 2 <= most
-
-
-def _sound(*tables: Any) -> Array:
-    """A user's function may leave the simplex, where the recursion would reward it."""
-    return jnp.array([leaf.min() for leaf in jax.tree.leaves(tables)]).min() >= 0
-
-
-def _filtered(family: Family, point: Array, histories: Histories, covariates: Any) -> Array:
-    model, behaviour = family.model(point, covariates)
-    model = jax.tree.map(lambda leaf: leaf.astype(float), model)
-    kernel = getattr(model.kernel, "probabilities", model.kernel)
-    sound = _sound(kernel, model.start, model.initial_emission, behaviour)
-    return jnp.where(sound, log_likelihood(confounded(model, behaviour), histories), jnp.nan)
-
-
-def _each(batch: Batch, family: Family, point: Array) -> Array:
-    if batch.covariates is None:
-        return _filtered(family, point, batch.histories, None)
-    alone = jax.tree.map(lambda leaf: leaf[:, None], batch.histories)
-    return jax.vmap(partial(_filtered, family, point))(alone, batch.covariates)[:, 0]
-
-
-def batch_likelihood(family: Family, batch: Batch, point: Array) -> Array:
-    """By the general filter."""
-    return jnp.where(batch.used, spread(_each, batch, family, point), 0).sum()
-
-
-@over_rows
-def _on_device(points: Array, family: Family, batch: Batch) -> tuple[Array, Array]:
-    """Devices share out several points; for one, they share out the histories."""
-    slopes = jax.value_and_grad(partial(batch_likelihood, family, batch))
-    if len(points) == 1:
-        return jax.tree.map(lambda x: x[None], slopes(points[0]))
-    return jax.vmap(slopes)(points)
-
-
-def _by_filter(family: Family, points: np.ndarray, batches: Iterable[Batch]) -> Any:
-    """Summed where they are computed, so that the host waits only at the end."""
-    width = 1 if len(points) < max(shards(), 2) else shards() * (1 if memory() is None else 8)
-    groups, totals = _groups(len(points), width), None
-    for batch in batches:
-        found = [_on_device(points[rows], family, batch) for rows in groups]
-        totals = found if totals is None else list(map(_added, totals, found))
-    if totals is None:
-        return np.zeros(len(points)), np.zeros(points.shape)
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(points)], *totals)
-
-
-@jax.jit
-def _penalties(family: Family, points: Array) -> tuple[Array, Array]:
-    return jax.vmap(jax.value_and_grad(family.penalty))(points)
-
-
-def _entries(family: Family, layout: Tables, point: Array) -> Array:
-    tables = tables_of(*family.model(point))
-    return jnp.where(_sound(tables), layout.joined(tables).astype(float), jnp.nan)
-
-
-@jax.jit
-def _to_entries(family: Family, layout: Tables, points: Array) -> Array:
-    return jax.vmap(partial(_entries, family, layout))(points)
-
-
-@jax.jit
-def _from_entries(family: Family, layout: Tables, points: Array, gradients: Array) -> Array:
-    return jax.vjp(partial(_to_entries, family, layout), points)[1](gradients)[0]
-
-
-def _groups(count: int, width: int) -> np.ndarray:
-    return np.minimum(np.arange(-(-count // width) * width), count - 1).reshape(-1, width)
-
-
-def _in_groups(kernel: Any, width: int, *arrays: np.ndarray) -> Any:
-    """A compiled kernel on any number of rows, through one shape."""
-    count = len(arrays[0])
-    found = [kernel(*(array[rows] for array in arrays)) for rows in _groups(count, width)]
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *found)
 
 
 @dataclass(eq=False)
@@ -221,8 +139,8 @@ class Objective:
         return isinstance(self.family, Tables) and not self.family.logits
 
     def _entries(self, points: np.ndarray) -> np.ndarray:
-        convert = partial(_to_entries, self.family, self.layout)
-        return points if self.direct else _in_groups(convert, 8, points)
+        convert = partial(to_entries, self.family, self.layout)
+        return points if self.direct else in_groups(convert, 8, points)
 
     @cached_property
     def _general_cost(self) -> float:
@@ -245,7 +163,7 @@ class Objective:
         """Processes share out the pieces of a stream, or else the points."""
         if self.source.stream is not None:
             return self.source.pieces.fold(
-                lambda log: _by_filter(self.family, points, ahead(self._batches_of(log)))
+                lambda log: by_filter(self.family, points, ahead(self._batches_of(log)))
             )
         own: Any = processes.share(points) if self.source.shared else points  # type: ignore[arg-type]
         found = processes.together(
@@ -255,11 +173,11 @@ class Objective:
 
     def _in_memory(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self._spelled is None or self._worth_compiling(len(points)):
-            return _by_filter(self.family, points, self.batches)
+            return by_filter(self.family, points, self.batches)
         values, gradients = self._spelled(self._entries(points))
         if not self.direct:
-            gradients = _in_groups(
-                partial(_from_entries, self.family, self.layout), 8, points, gradients
+            gradients = in_groups(
+                partial(from_entries, self.family, self.layout), 8, points, gradients
             )
         return values, gradients
 
@@ -268,7 +186,7 @@ class Objective:
         if self.direct:
             points = np.where(points > 0, points, 1)
             return np.log(points) @ counts, counts / points
-        return _in_groups(partial(_penalties, self.family), 8, points)
+        return in_groups(partial(penalties, self.family), 8, points)
 
     def __call__(self, points: np.ndarray, shares: Any = (1, 1)) -> tuple[np.ndarray, np.ndarray]:
         """shares . (likelihood, prior), and its gradient. A senseless point gets -inf and zeros."""
@@ -277,7 +195,7 @@ class Objective:
             pairs = zip(self._likelihoods(points), prior, strict=True)
             values, gradients = (shares[0] * own + shares[1] * more for own, more in pairs)
         if self.stakes is not None and shares[1]:
-            more = _in_groups(partial(earnings, self.family, self.stakes), 1, points)
+            more = in_groups(partial(earnings, self.family, self.stakes), 1, points)
             values, gradients = values + shares[1] * more[0], gradients + shares[1] * more[1]
         sound = np.isfinite(values) & np.isfinite(gradients).all(axis=1)
         return np.where(sound, values, -np.inf), np.where(sound[:, None], gradients, 0)

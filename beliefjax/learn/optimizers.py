@@ -11,7 +11,8 @@ import optax
 
 from beliefjax.errors import InputError
 from beliefjax.learn.ascent import WINDOW, Climbed, settled
-from beliefjax.learn.objective import Family, Objective, batch_likelihood
+from beliefjax.learn.compiled import Family, batch_likelihood
+from beliefjax.learn.objective import Objective
 from beliefjax.learn.tables import Tables
 
 _RATE = 0.03

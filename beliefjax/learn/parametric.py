@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from beliefjax.learn.tables import penalty, tables_of
-from beliefjax.model.kernels import FactoredKernel
+from beliefjax.model.log import emitting_first
 from beliefjax.model.pomdp import POMDP
 
 _STATIC = {"static": True}
@@ -47,9 +47,7 @@ class Parametric:
         model = self.build(*given)
         if not isinstance(model, POMDP):
             raise TypeError(f"build must give a POMDP, not {type(model).__name__}")
-        kernel = model.kernel
-        if self.passive and model.initial_emission is None and isinstance(kernel, FactoredKernel):
-            model = replace(model, initial_emission=kernel.emission)
+        model = emitting_first(model) if self.passive else model
         return model, self.behaviour if self.behave is None else jnp.asarray(self.behave(*given))
 
     @property

@@ -17,7 +17,7 @@ from beliefjax.learn.climbs import expectation_maximisation, quasi_newton
 from beliefjax.learn.curvature import MOST_PROBED, polished
 from beliefjax.learn.objective import Objective
 from beliefjax.learn.parametric import Parametric
-from beliefjax.learn.race import FINALISTS, Field, Heat, Patience, Standing, Vary, race
+from beliefjax.learn.race import FINAL, FINALISTS, Field, Heat, Patience, Standing, Vary, race
 from beliefjax.learn.tables import Tables
 from beliefjax.model.validation import whole_number
 
@@ -93,6 +93,8 @@ class Found(NamedTuple):
     steps: int
     restarts: int
     reached_best: int
+    shortfalls: tuple[np.ndarray, np.ndarray]
+    """Nats under the best: of the finalists; and of the rest, where they were dropped."""
 
 
 def _optimised(objective: Objective, settings: Settings) -> tuple[Heat, int]:
@@ -190,7 +192,11 @@ def _identity(objective: Objective, settings: Settings, points: np.ndarray) -> d
     }
 
 
-def _raced(objective: Objective, settings: Settings, points: np.ndarray, resume: bool) -> Standing:
+def _raced(
+    objective: Objective, settings: Settings, points: np.ndarray, resume: bool
+) -> tuple[Standing, np.ndarray]:
+    """The end, and each start's best value before the final."""
+    scouted = np.full(len(points), -np.inf)
     store, (heats, vary, final) = settings.checkpoint, _plan(objective, settings, points)
     now = Standing.at(points if vary is None else points[:_FIRST_WAVE])
     identity = {} if store is None else _identity(objective, settings, points)
@@ -203,6 +209,8 @@ def _raced(objective: Objective, settings: Settings, points: np.ndarray, resume:
     patience = Patience(3 * _rough(objective), _LONG / (FINALISTS * share * objective.cost))
     try:
         for now in race(now, heats, vary, final, patience):  # noqa: B020
+            if now.round != FINAL:
+                np.fmax.at(scouted, now.field.origins, now.field.values)
             if store is not None:
                 store.save(identity, now, last=False)
             if settings.report is not None:
@@ -214,14 +222,14 @@ def _raced(objective: Objective, settings: Settings, points: np.ndarray, resume:
     finally:
         if store is not None:
             store.save(identity, now, last=True)
-    return now
+    return now, scouted
 
 
 def search(
     objective: Objective, settings: Settings, points: np.ndarray, resume: bool = True
 ) -> Found:
     """The best point found from these. Its value is -inf if none explains the log."""
-    now = _raced(objective, settings, points, resume)
+    now, scouted = _raced(objective, settings, points, resume)
     best, values = now.field.ranking[0], now.field.values
     point, converged = now.field.points[best], bool(now.converged[best])
     if np.isfinite(now.field.points[best]).all() and not objective.is_exact_at(point):
@@ -238,4 +246,6 @@ def search(
         else:
             point, value = better, greater
     reached = max(int((values >= value - SAME).sum()), 1)
-    return Found(objective, point, value, converged, now.steps, len(points), reached)
+    with np.errstate(invalid="ignore"):
+        short = values[best] - values, scouted.max() - np.delete(scouted, now.field.origins)
+    return Found(objective, point, value, converged, now.steps, len(points), reached, short)

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int
 from beliefjax.compute.arrays import is_concrete
 from beliefjax.compute.chunks import bucket
 from beliefjax.errors import InputError
+from beliefjax.shown import Shown
 
 UNSEEN = -(2**31)
 """The index that stands for "nothing was seen". It is not -1, which is too often a mistake."""
@@ -76,7 +77,7 @@ def _on_device(array: Any) -> Array:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Histories:
+class Histories(Shown):
     """At step t the state moves under `actions[:, t]`, and then emits `next_observations[:, t]`."""
 
     actions: Int[Array, "batch step"]

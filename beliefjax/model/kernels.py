@@ -4,7 +4,6 @@ An *outcome* is all that is seen after an action: the observation, and with it t
 where that is evidence.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -32,8 +31,21 @@ class Drawn(NamedTuple):
     """The move's place among the transition's stored entries."""
 
 
-Draw = Callable[[Array, Array, Array], Drawn]
-"""(state [B], action [B], uniforms [B,2]) to the step that they select."""
+class Draw(NamedTuple):
+    """Simulates one step of a batch."""
+
+    moves: Sampler
+    emits: Sampler
+    """Its rows are next states; or with `reward_values`, the moves' entries."""
+    reward_values: Array | None
+
+    def __call__(self, state: Array, action: Array, uniforms: Float[Array, "batch 2"]) -> Drawn:
+        state, entry = self.moves.draw(action, state, uniforms[:, 0])
+        if self.reward_values is None:
+            return Drawn(state, self.emits.draw(action, state, uniforms[:, 1])[0], None, entry)
+        outcome, _ = self.emits.draw(action, entry, uniforms[:, 1])
+        observation, reward = jnp.divmod(outcome, len(self.reward_values))
+        return Drawn(state, observation, self.reward_values[reward], entry)
 
 
 class HostAction(NamedTuple):
@@ -44,6 +56,11 @@ class HostAction(NamedTuple):
 
     moves: Any
     outcomes: Any
+
+
+def within_rounding(distance: Any, rewards: Any) -> Any:
+    """Whether float32 explains this distance of a reward from one of the model's values."""
+    return distance <= 1e-6 * abs(rewards) + 1e-12
 
 
 def observation_rows(observations: Array, count: int) -> Array:
@@ -109,13 +126,7 @@ class FactoredKernel:
 
     def sampler(self) -> Draw:
         """A function that simulates one step."""
-        moves, emits = Sampler.of(self.transition), Sampler.of(self.emission)
-
-        def draw(state: Array, action: Array, uniforms: Array) -> Drawn:
-            state, entry = moves.draw(action, state, uniforms[:, 0])
-            return Drawn(state, emits.draw(action, state, uniforms[:, 1])[0], None, entry)
-
-        return draw
+        return Draw(Sampler.of(self.transition), Sampler.of(self.emission), None)
 
     def on_host(self) -> list[HostAction]:
         """Every action, for work whose shapes depend on the values."""
@@ -148,7 +159,7 @@ class JointKernel:
         """The nearest reward value's index; R for NaN; R + 1 if none is within float32 rounding."""
         count = len(self.reward_values)
         distance = jnp.abs(rewards[..., None] - self.reward_values)
-        close = distance.min(axis=-1) <= 1e-6 * jnp.abs(rewards) + 1e-12
+        close = within_rounding(distance.min(axis=-1), rewards)
         nearest = jnp.where(close & jnp.isfinite(rewards), distance.argmin(axis=-1), count + 1)
         return jnp.where(jnp.isnan(rewards), count, nearest).astype(jnp.int32)
 
@@ -185,15 +196,7 @@ class JointKernel:
     def sampler(self) -> Draw:
         table = jax.lax.collapse(self.probabilities, 3)
         moves = Sampler.of(Dense(table.sum(axis=3)))
-        emits = Sampler.of(Dense(jax.lax.collapse(table, 1, 3)))
-
-        def draw(state: Array, action: Array, uniforms: Array) -> Drawn:
-            state, entry = moves.draw(action, state, uniforms[:, 0])
-            outcome, _ = emits.draw(action, entry, uniforms[:, 1])
-            observation, reward = jnp.divmod(outcome, len(self.reward_values))
-            return Drawn(state, observation, self.reward_values[reward], entry)
-
-        return draw
+        return Draw(moves, Sampler.of(Dense(jax.lax.collapse(table, 1, 3))), self.reward_values)
 
     def on_host(self) -> list[HostAction]:
         states = self.sizes[1]

@@ -15,12 +15,20 @@ from beliefjax.model.histories import UNSEEN, Histories, padded_steps
 from beliefjax.model.kernels import FactoredKernel
 from beliefjax.model.names import listing
 from beliefjax.model.pomdp import POMDP
+from beliefjax.shown import Shown
 
 _STEPS_AT_ONCE = 2**22
 
 
+def emitting_first(model: POMDP) -> POMDP:
+    """With its emission as its initial emission too, if it has no other."""
+    if model.initial_emission is None and isinstance(model.kernel, FactoredKernel):
+        return replace(model, initial_emission=model.kernel.emission)
+    return model
+
+
 @dataclass(frozen=True, repr=False, eq=False)
-class Log:
+class Log(Shown):
     """A log table, as `read_log` understood it."""
 
     episodes: np.ndarray
@@ -39,10 +47,7 @@ class Log:
 
     def adapt(self, model: POMDP) -> POMDP:
         """The model to filter with: a passive sequence's first observation precedes any move."""
-        kernel = model.kernel
-        if self.passive and model.initial_emission is None and isinstance(kernel, FactoredKernel):
-            return replace(model, initial_emission=kernel.emission)
-        return model
+        return emitting_first(model) if self.passive else model
 
     @property
     def histories(self) -> Histories:

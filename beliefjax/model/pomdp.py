@@ -17,6 +17,7 @@ from beliefjax.model.banks import Bank, best_bank
 from beliefjax.model.dense import Dense
 from beliefjax.model.kernels import FactoredKernel, JointKernel, Kernel
 from beliefjax.model.names import Names, checked_labels
+from beliefjax.shown import Shown
 
 
 @jax.tree_util.register_dataclass
@@ -82,7 +83,7 @@ def _arrays_in(*given: Any) -> list[Any]:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, repr=False)
-class POMDP:
+class POMDP(Shown):
     """A model with hidden state. Build one with `from_factors`, `from_joint` or `load_model`."""
 
     kernel: Kernel

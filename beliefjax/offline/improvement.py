@@ -17,13 +17,14 @@ from beliefjax.offline.pessimism import pessimistic
 from beliefjax.offline.results import Estimate, Evaluation
 from beliefjax.offline.steps import Steps, logged
 from beliefjax.planning.policies import TabularPolicy
+from beliefjax.shown import Shown
 
 _CUT_SHARE = 0.05
 """If more of the episodes than this reach the horizon, the policy goes by the step too."""
 
 
 @dataclass(frozen=True, repr=False)
-class Improved:
+class Improved(Shown):
     """A policy, and what the held-out episodes say of it."""
 
     policy: TabularPolicy

@@ -7,6 +7,7 @@ import numpy as np
 from beliefjax.errors import InputError
 from beliefjax.offline.coverage import Coverage
 from beliefjax.offline.sensitivity import Sensitivity
+from beliefjax.shown import Shown
 
 Interval = tuple[float, float]
 
@@ -38,7 +39,7 @@ class Estimate:
 
 
 @dataclass(frozen=True, repr=False)
-class Evaluation:
+class Evaluation(Shown):
     """A target's value; or where the logs cannot give it, bounds and no estimates."""
 
     identified: bool
@@ -55,6 +56,7 @@ class Evaluation:
     warnings: tuple[str, ...]
     assumptions: tuple[str, ...]
     _sensitivity: Sensitivity
+    _weight_shares: np.ndarray = field(compare=False)
 
     @property
     def effective_sample_size(self) -> float:

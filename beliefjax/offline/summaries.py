@@ -87,7 +87,3 @@ class Sketch:
         ends = np.cumsum(self.counts)
         middle = np.searchsorted(ends, [(ends[-1] - 1) // 2, ends[-1] // 2], side="right")
         return float(self.values[middle].mean())
-
-    def top(self, count: int) -> np.ndarray:
-        """How many of each value are among this many of the greatest."""
-        return (np.cumsum(self.counts) - (self.counts.sum() - count)).clip(0, self.counts)

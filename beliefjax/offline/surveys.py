@@ -12,7 +12,7 @@ from beliefjax.offline.exclusions import surely_left
 from beliefjax.offline.steps import Steps
 from beliefjax.offline.summaries import Scaled
 from beliefjax.offline.targets import Candidate
-from beliefjax.offline.weights import Weights, arriving, powers, surely_positive
+from beliefjax.offline.weights import HEAVIEST, Weights, arriving, powers, surely_positive
 
 
 class Survey(NamedTuple):
@@ -27,6 +27,8 @@ class Survey(NamedTuple):
     occupancy: np.ndarray | None
     lacking: np.ndarray
     """[step, state, action], as the occupancy is."""
+    weight_shares: np.ndarray
+    """What the `HEAVIEST` hold."""
 
 
 class _Gaps(NamedTuple):
@@ -110,6 +112,7 @@ def survey(
 
     impossible, short, weights = decisions.fold(summary)
     described = Weights.described(weights)
+    shares = Weights.held_by(weights, HEAVIEST * decisions.episodes)
     betrayed = bool((at := surely_positive(decisions, short)).any())
     mass, unlisted, occupancy = 0.0, 0.0, None
     if target.table is None or impossible or betrayed:
@@ -121,7 +124,7 @@ def survey(
     clipped = float(np.clip(mass, 0, 1))
     if occupancy is None or ruled_out is None:
         coverage = Coverage(*described, (), (), clipped, clipped)
-        return Survey(coverage, bool(impossible), betrayed, exits, None, lacking)
+        return Survey(coverage, bool(impossible), betrayed, exits, None, lacking, shares)
     counts, masses = decisions.counts, occupancy * lacking
     spread = np.where(counts > 0, occupancy / counts.clip(1), 0).max(axis=(1, 2))
     rest = (
@@ -132,4 +135,4 @@ def survey(
     )
     impossible = bool(impossible or ((masses > 0) & ruled_out).any())
     coverage = Coverage(*described, *rest)
-    return Survey(coverage, impossible, betrayed, exits, occupancy, lacking)
+    return Survey(coverage, impossible, betrayed, exits, occupancy, lacking, shares)

@@ -104,7 +104,8 @@ class Evaluator:
             sure = guaranteed(decisions, self.ranges, one.ratios, self.level)
         pieces = decisions.pieces.map(lambda steps: (steps, at(steps).chosen, propensities(steps)))
         rest = (one.survey.coverage, *self._said(one), Sensitivity(pieces, decisions.discounts))
-        return Evaluation(one.identified, estimates, bounds, widened, sure, logged, *rest)
+        values = (one.identified, estimates, bounds, widened, sure, logged)
+        return Evaluation(*values, *rest, one.survey.weight_shares)
 
     def __call__(self, targets: list[Candidate]) -> list[Evaluation]:
         """All share one set of resamples."""

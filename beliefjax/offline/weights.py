@@ -9,6 +9,8 @@ from beliefjax.offline.exclusions import ROUNDING
 from beliefjax.offline.steps import Steps
 from beliefjax.offline.summaries import LEAST_SHIFT, Scaled, Sketch
 
+HEAVIEST = np.append(0, np.geomspace(1e-3, 1, 60))
+"""Shares of the episodes."""
 _SURE = 4.5
 """Standard errors by which the mean of a step's ratios must fall short of 1."""
 
@@ -28,13 +30,18 @@ class Weights(NamedTuple):
         """The effective sample size, the mean, the largest, and the heaviest 1%'s share."""
         (total, squares), shift, logs = self.moments.sums, self.moments.shift[0], self.logs
         count, largest = logs.counts.sum(), np.exp(min(shift, 700)) * (total > 0)
-        each = np.exp(logs.values - max(logs.values[-1], LEAST_SHIFT))
         return (
             float(total**2 / max(squares, 1e-300)),
             float(total / count * largest),
             float(largest),
-            float(each @ logs.top(max(count // 100, 1)) / max(each @ logs.counts, 1e-300)),
+            float(self.held_by(max(count // 100, 1))),
         )
+
+    def held_by(self, heaviest: Any) -> np.ndarray:
+        """The share of all weight that so many of the heaviest episodes hold."""
+        values, counts = self.logs.values[::-1], self.logs.counts[::-1]
+        held = np.append(0, np.cumsum(counts * np.exp(values - max(values[0], LEAST_SHIFT))))
+        return np.interp(heaviest, np.append(0, np.cumsum(counts)), held) / max(held[-1], 1e-300)
 
 
 def arriving(steps: Steps, ratios: np.ndarray) -> tuple[np.ndarray, Scaled]:

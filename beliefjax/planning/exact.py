@@ -17,13 +17,14 @@ from beliefjax.planning import costs, tree
 from beliefjax.planning.search import Planner
 from beliefjax.planning.stages import first_stage
 from beliefjax.planning.vectorpolicy import VectorPolicy, vectors_at
+from beliefjax.shown import Shown
 
 MOST_LEAVES = 2**26
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Planned:
+class Planned(Shown):
     """The best that can be done from each belief. A belief of zeros gets zeros."""
 
     q_values: Float[Array, "*batch action"]

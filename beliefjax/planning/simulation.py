@@ -23,6 +23,7 @@ from beliefjax.model.pomdp import POMDP
 from beliefjax.model.validation import SUM_TOLERANCE, whole_number
 from beliefjax.planning.policies import TabularPolicy, tabular_policy
 from beliefjax.planning.situation import Policy, Situation
+from beliefjax.shown import Shown
 
 _BELIEF_ENTRIES = 2**19
 _ROWS_AT_ONCE = 2**13
@@ -30,7 +31,7 @@ _ROWS_AT_ONCE = 2**13
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Simulated:
+class Simulated(Shown):
     """Episodes of one length."""
 
     histories: Histories
@@ -67,7 +68,8 @@ def _choose(decision: Array, actions: int, uniform: Array) -> tuple[Array, Array
     return jnp.where(valid, action, 0), jnp.where(valid, chance, jnp.nan).astype(uniform.dtype)
 
 
-def _reward(model: POMDP, state: Array, action: Array, drawn: Drawn) -> Array:
+def reward_of(model: POMDP, state: Array, action: Array, drawn: Drawn) -> Array:
+    """What each simulated step earns."""
     if drawn.reward is not None:
         return drawn.reward
     if model.payoff is None:
@@ -98,7 +100,7 @@ def _episodes(model: POMDP, policy: Policy, steps: int, decisions: int, key: Arr
             )
             action, chance = _choose(decision, model.kernel.sizes[0], random[:, 2])
             drawn = draw(state, action, random)
-            reward = _reward(model, state, action, drawn)
+            reward = reward_of(model, state, action, drawn)
             if belief is not None:
                 columns = (action[:, None], drawn.observation[:, None], reward[:, None])
                 code = model.kernel.encode(operator, Histories(*columns, none + 1, None))

@@ -7,6 +7,7 @@ from beliefjax.offline.results import Estimate, Interval
 from beliefjax.regimes.rules import Regime
 from beliefjax.regimes.study import Study
 from beliefjax.regimes.support import Support
+from beliefjax.shown import Shown
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class LearnedStage:
 
 
 @dataclass(frozen=True, repr=False)
-class LearnedRegime:
+class LearnedRegime(Shown):
     """Where the data cannot give the best regime's value, there are bounds and no values."""
 
     identified: bool
@@ -65,7 +66,7 @@ class InverseWeights:
 
 
 @dataclass(frozen=True, repr=False)
-class RegimeValue:
+class RegimeValue(Shown):
     """Where the data cannot give a regime's value, there are bounds and no estimates."""
 
     identified: bool

@@ -171,6 +171,16 @@ def _explain(rule: Rule, people: People, unanswered: np.ndarray, first: bool) ->
         _warn(people, told, cause, rule.treatment)
 
 
+def stage_lines(number: int, rule: Rule) -> list[str]:
+    """In words, under a heading."""
+    whom = f", where {rule.eligible}" if rule.eligible else ""
+    limits = (f"{label} is feasible only where {c}" for label, c in rule.feasible.items())
+    return [
+        f"Stage {number}, {rule.treatment}{whom}:",
+        *(f"  {x}" for x in (*rule.lines(), *limits)),
+    ]
+
+
 @dataclass(frozen=True, repr=False)
 class Regime:
     """Print it to read its rules."""
@@ -178,12 +188,7 @@ class Regime:
     _rules: tuple[Rule, ...]
 
     def __str__(self) -> str:
-        lines = []
-        for k, rule in enumerate(self._rules, 1):
-            whom = f", where {rule.eligible}" if rule.eligible else ""
-            lines += [f"Stage {k}, {rule.treatment}{whom}:", *(f"  {x}" for x in rule.lines())]
-            lines += [f"  {label} is feasible only where {c}" for label, c in rule.feasible.items()]
-        return "\n".join(lines)
+        return "\n".join(x for k, rule in enumerate(self._rules, 1) for x in stage_lines(k, rule))
 
     __repr__ = __str__
 

@@ -60,7 +60,7 @@ def back_up(
         return at, matched
 
     # The next piece is made ready while the device matches this one.
-    pieces = starmap(begin, space.successors(points, owner, branch))
+    pieces: Any = starmap(begin, space.successors(points, owner, branch))
     for (at, matched), _ in pairwise(chain(pieces, [(owner[:0], None)])):
         link[at], later[at] = matched()
 

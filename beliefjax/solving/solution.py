@@ -9,6 +9,7 @@ import scipy.sparse
 from beliefjax.model.pomdp import POMDP
 from beliefjax.planning.graphpolicy import LOST, GraphPolicy
 from beliefjax.planning.vectorpolicy import VectorPolicy, Vectors, whole_policy
+from beliefjax.shown import Shown
 from beliefjax.solving.controller import Controller, starting_nodes
 from beliefjax.solving.flat import Flat
 from beliefjax.solving.informed import FirstBounds
@@ -28,7 +29,7 @@ class Progress(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Solution:
+class Solution(Shown):
     """lower <= the optimal value at the start <= upper; and a policy that earns `lower`."""
 
     lower: float

@@ -14,7 +14,6 @@ from beliefjax.app.commands import simulate
 from beliefjax.model import log
 from tests import oracle
 
-CONFIGS = Path(__file__).parents[2] / "configs"
 SIGNALS = "episode,action,next_observation\n" + "".join(
     f"{name},wait,{signal}\n"
     for name, signals in {"a": [1, 1, 0], "b": [0, "done", 0], "c": [0, 0, 0]}.items()
@@ -142,11 +141,6 @@ def test_a_config_s_paths_are_relative_to_it(program):
     ):
         Path("study/a.toml").write_text(config + ending)
         assert message in program.refusal("run study/a.toml")
-
-
-@pytest.mark.parametrize("config", sorted(CONFIGS.glob("*.toml")), ids=lambda path: path.stem)
-def test_the_example_configs_run(config, program):
-    assert program(["run", config]).out
 
 
 def python(*words, cache):

@@ -18,7 +18,9 @@ def test_every_route_gives_the_same_product(count, size, batch):
         truth = np.einsum("bi,bij->bj", left, matrices[choice])
         assert_allclose(jax.jit(route)(matrices, choice, left), truth, atol=1e-11)
     for route in products._outer_routes(count, size, batch):
-        truth = matrices + np.einsum("bk,bi,bj->kij", np.eye(count)[choice], left, right, optimize=True)
+        truth = matrices + np.einsum(
+            "bk,bi,bj->kij", np.eye(count)[choice], left, right, optimize=True
+        )
         assert_allclose(jax.jit(route)(matrices, choice, left, right), truth, atol=1e-11)
 
 

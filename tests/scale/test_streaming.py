@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import beliefjax as bj
-from beliefjax.formats import logs, pieces
+from beliefjax.formats.logs import pieces, reader
 from beliefjax.formats.tables import sources
 from beliefjax.learn import sources as fit_sources
 from beliefjax.model.streamed import joined
@@ -111,5 +111,5 @@ def test_commands_give_the_same_in_pieces(line, program, tmp_path, monkeypatch):
     program("simulate tiger --episodes 50 --steps 4 --out a.csv")
     scatter(pd.read_csv("a.csv").sample(frac=1, random_state=0), tmp_path / "log")
     expected = program.json(line.replace("log", "a.csv"))
-    monkeypatch.setattr(logs, "ROWS_IN_A_PIECE", 30)
+    monkeypatch.setattr(reader, "ROWS_IN_A_PIECE", 30)
     assert program.json(line) == expected

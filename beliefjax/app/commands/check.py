@@ -8,11 +8,12 @@ from beliefjax.app.inputs import model_of
 from beliefjax.app.tasks import Check
 from beliefjax.app.terminal import Report, Terminal
 from beliefjax.formats import files
-from beliefjax.formats.logs import read_log
+from beliefjax.formats.logs.reader import read_log
 from beliefjax.model.kernels import JointKernel
-from beliefjax.model.names import listing
 from beliefjax.model.pomdp import POMDP
 from beliefjax.offline.advice import check_log
+from beliefjax.reports.quantities import plain
+from beliefjax.reports.summaries import lines_of
 
 
 def describe(model: POMDP) -> Report:
@@ -25,13 +26,7 @@ def describe(model: POMDP) -> Report:
         "initial_observation": first,
         "names": names,
     }
-    lines = [f"{kind}: {len(labels):,} ({listing(labels)})" for kind, labels in names.items()]
-    lines += [
-        f"discount: {model.discount!s}",
-        f"Rewards are {'' if joint else 'not '}evidence about the state.",
-        f"{'An' if first else 'No'} observation comes before the first action.",
-    ]
-    return Report(values, lines)
+    return Report(values, lines_of(model), facts=plain(values, *names), subjects=[model])
 
 
 def _of_log(task: Check) -> Report:
@@ -43,7 +38,12 @@ def _of_log(task: Check) -> Report:
         )
     ]
     lines += [f"{question} {answer}" for question, answer in found.questions.items()]
-    return Report(asdict(found), lines + [f"You must assume: {one}" for one in found.assumptions])
+    lines += [f"You must assume: {one}" for one in found.assumptions]
+    return Report(asdict(found), lines, facts=plain(asdict(found), "episodes", "steps"))
+
+
+def check(task: Check) -> None:
+    """Any of its arguments go together."""
 
 
 def run(task: Check, terminal: Terminal) -> Report:

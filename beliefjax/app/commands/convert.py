@@ -6,8 +6,14 @@ from beliefjax.app.tasks import Convert
 from beliefjax.app.terminal import Report, Terminal
 from beliefjax.errors import InputError
 from beliefjax.formats.models import save_model
-from beliefjax.formats.policies.choice import read_policy, save_policy
+from beliefjax.formats.policies.choice import check_format, read_policy, save_policy
 from beliefjax.formats.policies.native import Stored
+
+
+def check(task: Convert) -> None:
+    """See `command_of`."""
+    if task.policy is not None:
+        check_format(task.out, None, None)
 
 
 def run(task: Convert, terminal: Terminal) -> Report:

@@ -8,14 +8,17 @@ import pyarrow as pa
 
 from beliefjax.app.cluster import leads
 from beliefjax.app.inputs import other_model, streamed, valuing
+from beliefjax.app.outputs import require_tables
 from beliefjax.app.tasks import Evaluate
 from beliefjax.app.terminal import Report, Terminal
 from beliefjax.formats.policies.choice import load_policy
 from beliefjax.formats.policies.tables import read_policy_table
-from beliefjax.formats.tables.writing import require_table_name, table_writer
+from beliefjax.formats.tables.writing import table_writer
 from beliefjax.offline import sensitivity
 from beliefjax.offline.evaluation import evaluate
 from beliefjax.offline.results import Estimate, Evaluation
+from beliefjax.reports.quantities import Quantity, estimated, plain, values_of
+from beliefjax.reports.text import span
 
 
 def as_values(estimate: Estimate) -> dict[str, Any]:
@@ -27,11 +30,6 @@ def in_words(estimate: Estimate) -> str:
     """The value, and the interval."""
     drawn = not math.isnan(estimate.interval[0])
     return f"{estimate.value:.6g}" + f" ({span(estimate.interval)})" * drawn
-
-
-def span(ends: Any) -> str:
-    """Two ends, in words."""
-    return f"{ends[0]:.6g} to {ends[1]:.6g}"
 
 
 def _row(name: str, value: float | None, ends: Any) -> dict[str, Any]:
@@ -65,8 +63,12 @@ def described(found: Evaluation, terminal: Terminal) -> Report:
     }
     lines += [f"the logged policy's own value: {in_words(found.logged)}"]
     for warning in found.warnings:
-        terminal.say(f"warning: {warning}")
-    return Report(values, [*lines, *(f"Assumed: {one}" for one in found.assumptions)], rows)
+        terminal.warn(warning)
+    lines += [f"Assumed: {one}" for one in found.assumptions]
+    report = Report(values, lines, rows, quantities=values_of(found), subjects=[found])
+    report.facts = plain(values, "effective_sample_size", "identified")
+    report.plots["sensitivity"] = None
+    return report
 
 
 def _add_difference(report: Report, found: Evaluation, other: Evaluation, name: str) -> None:
@@ -76,6 +78,7 @@ def _add_difference(report: Report, found: Evaluation, other: Evaluation, name: 
     report.values["versus"]["differences"] = {
         key: as_values(one) for key, one in differences.items()
     }
+    report.facts += estimated({f"{key} less versus": x for key, x in differences.items()})
     for row in report.rows:
         row[f"less {name}"] = (
             in_words(differences[key]) if (key := row["estimator"]) in shared else ""
@@ -91,7 +94,8 @@ def _add_sensitivity(report: Report, found: Evaluation, gamma: float) -> None:
         "turning_gamma": turning,
         "model": sensitivity.MODEL,
     }
-    report.values["sensitivity"] = values
+    report.values["sensitivity"], report.plots["sensitivity"] = values, {"gamma": gamma}
+    report.facts += [Quantity("sensitivity", None, *bounds), Quantity("turning_gamma", turning)]
     report.lines += [
         f"With hidden confounding of Γ = {gamma:g}, snpdis is from {span(bounds)}. Its comparison "
         f"with the logged policy turns at Γ = {turning:.4g}.",
@@ -99,10 +103,13 @@ def _add_sensitivity(report: Report, found: Evaluation, gamma: float) -> None:
     ]
 
 
+def check(task: Evaluate) -> None:
+    """See `command_of`."""
+    require_tables(task.out)
+
+
 def run(task: Evaluate, terminal: Terminal) -> Report:
     """Read the small files first, so that a fault in one shows at once."""
-    if task.out is not None:
-        require_table_name(task.out)
     model = other_model(task.model, task.discount)
     targets = {"target": task.target and load_policy(task.target, model)}
     if task.versus is not None:

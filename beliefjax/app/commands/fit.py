@@ -2,51 +2,48 @@
 
 from dataclasses import replace
 from functools import partial
-from itertools import product
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from beliefjax.app.arguments import column_map, state_counts
 from beliefjax.app.cluster import leads
 from beliefjax.app.inputs import other_model, streamed
-from beliefjax.app.outputs import save_or_spare
+from beliefjax.app.outputs import require_tables, save_or_spare
 from beliefjax.app.tasks import Fit
 from beliefjax.app.terminal import Report, Terminal
 from beliefjax.errors import InputError
-from beliefjax.formats import files
 from beliefjax.formats.behaviours import Behaviour, behaviour_table, read_behaviour
 from beliefjax.formats.checkpoints import Checkpoint
-from beliefjax.formats.logs import LogReader
+from beliefjax.formats.logs.reader import LogReader
 from beliefjax.formats.models import is_cassandra, save_model
-from beliefjax.formats.tables.writing import require_table_name, table_writer
-from beliefjax.learn.fitted import Fitted, labels
+from beliefjax.formats.tables.writing import table_writer
+from beliefjax.learn.fitted import Fitted
 from beliefjax.learn.fitting import DISCOUNT, fit
 from beliefjax.learn.race import FINALISTS
 from beliefjax.learn.selection import compare_states
-from beliefjax.learn.tables import AXES
 from beliefjax.learn.uncertainty import Uncertainty, standard_errors
-from beliefjax.model.kernels import FactoredKernel
 from beliefjax.model.log import Log, relabelled
 from beliefjax.model.names import listing
 from beliefjax.model.pomdp import POMDP
 from beliefjax.model.streamed import StreamedLog, mapped
+from beliefjax.reports.entries import entries_of, row_labels, tables_of
+from beliefjax.reports.quantities import plain
 
 _SHOWN_ROWS, _SHOWN_ENTRIES = 40, 4
 
 
-def _check(task: Fit) -> None:
+def check(task: Fit) -> None:
+    """See `command_of`."""
     if task.behaviour is not None and task.fit_behaviour:
         raise InputError("give --behaviour or --fit-behaviour, not both")
     if task.behaviour_out is not None and not task.fit_behaviour:
         raise InputError("--behaviour-out needs --fit-behaviour")
     if task.out is not None and is_cassandra(task.out) and task.kernel == "joint":
         raise InputError(f"{task.out}: the .POMDP format cannot hold a joint kernel; write .npz")
-    for path in filter(None, (task.entries, task.behaviour_out)):
-        require_table_name(path)
-    for path in filter(None, (task.out, task.entries, task.behaviour_out)):
-        files.require_writable(path)
+    if not (task.states or task.initial or task.reference or task.behaviour):
+        raise InputError("say how many hidden states there are: --states 3, or a range such as 2-6")
+    require_tables(task.entries, task.behaviour_out)
 
 
 def _with_actions_of(given: Behaviour, path: str, log: Log) -> Log:
@@ -60,39 +57,10 @@ def _with_actions_of(given: Behaviour, path: str, log: Log) -> Log:
     )
 
 
-def _tables(fitted: Fitted) -> dict[str, np.ndarray]:
-    model = fitted.model
-    paid = isinstance(model.kernel, FactoredKernel) and np.any(model.reward)
-    return fitted.parameters | ({"reward": np.asarray(model.reward, float)} if paid else {})
-
-
-def _rows(model: POMDP, name: str) -> tuple[list[str], list[str]]:
-    """The labels of a table's rows, and of the entries in each."""
-    axes, given = labels(model, name), len(AXES.get(name, "as")[0])
-    rows, entries = (
-        [", ".join(p) for p in product(*part)] for part in (axes[:given], axes[given:])
-    )
-    return rows, entries
-
-
-def _entries(model: POMDP, tables: dict[str, np.ndarray], errors: Uncertainty | None) -> pa.Table:
-    parts = []
-    for name, table in tables.items():
-        rows, entries = _rows(model, name)
-        columns = {"table": [name] * table.size, "given": np.repeat(rows, len(entries))}
-        columns |= {"entry": np.tile(entries, len(rows)), "estimate": table.ravel()}
-        if errors is not None:
-            more = {"standard_error": errors.errors, "lower": errors.lower, "upper": errors.upper}
-            for key, found in more.items():
-                columns[key] = pa.array(found.get(name, table * np.nan).ravel(), from_pandas=True)
-        parts.append(pa.table(columns))
-    return pa.concat_tables(parts)
-
-
 def _summary(model: POMDP, tables: dict[str, np.ndarray], errors: Uncertainty | None) -> list[dict]:
     shown = []
     for name, table in tables.items():
-        rows, entries = _rows(model, name)
+        rows, entries = row_labels(model, name)
         spread = np.reshape(
             (errors.errors if errors else {}).get(name, table * np.nan), (len(rows), -1)
         )
@@ -111,10 +79,12 @@ def _summary(model: POMDP, tables: dict[str, np.ndarray], errors: Uncertainty | 
     return shown if len(shown) <= _SHOWN_ROWS else []
 
 
-def _write(task: Fit, fitted: Fitted, log: Log, model: POMDP, entries: Any) -> list[str]:
+def _write(
+    task: Fit, fitted: Fitted, log: Log, model: POMDP, errors: Uncertainty | None
+) -> list[str]:
     if task.entries is not None:
         with table_writer(task.entries) as append:
-            append(entries())
+            append(entries_of(fitted, errors))
     if task.behaviour_out is not None:
         with table_writer(task.behaviour_out) as append:
             append(behaviour_table(model, fitted.behaviour))
@@ -152,8 +122,7 @@ def _fitted(
 
 
 def run(task: Fit, terminal: Terminal) -> Report:
-    """Refuse a bad `out` before the work, and not after it."""
-    _check(task)
+    """Read the small files first, so that a fault in one shows at once."""
     initial, reference = (other_model(name, DISCOUNT) for name in (task.initial, task.reference))
     like, counts = initial or reference, state_counts(task.states)
     numbers = ["reward", *["propensity"] * bool(task.decision_weight)]
@@ -167,8 +136,6 @@ def run(task: Fit, terminal: Terminal) -> Report:
             given.states,
             given.probabilities,
         )
-    if not (counts or states):
-        raise InputError("say how many hidden states there are: --states 3, or a range such as 2-6")
     if states and counts not in ([], [len(states)]):
         source = task.behaviour or task.initial or task.reference
         raise InputError(f"--states is {task.states}, but {source} has {len(states)}")
@@ -185,7 +152,7 @@ def run(task: Fit, terminal: Terminal) -> Report:
         }
         fitted, compared = _fitted(task, log, [tuple(states)] if states else counts, options)
         errors = standard_errors(fitted) if task.errors else None
-    model, tables = fitted.model, _tables(fitted)
+    model, tables = fitted.model, tables_of(fitted)
     keys = ["log_likelihood", "converged", "bic", "free_parameters", "restarts", "reached_best"]
     values = {key: getattr(fitted, key) for key in (*keys, "steps", "assumption", "uninformed")}
     values |= {
@@ -210,5 +177,8 @@ def run(task: Fit, terminal: Terminal) -> Report:
         values["standard_errors"] = {k: v.tolist() for k, v in errors.errors.items()}
         lines.append(errors.statement)
     if leads():
-        lines += _write(task, fitted, log._first, model, partial(_entries, model, tables, errors))
-    return Report(values, lines, compared or _summary(model, tables, errors))
+        lines += _write(task, fitted, log._first, model, errors)
+    report = Report(values, lines, compared or _summary(model, tables, errors), subjects=[fitted])
+    report.quantities = plain(values, "log_likelihood")
+    report.facts = plain(values, "bic", "states", "converged", "reached_best")
+    return report

@@ -2,20 +2,22 @@
 
 from beliefjax.app.commands.evaluate import as_values, described, in_words
 from beliefjax.app.inputs import valuing
+from beliefjax.app.outputs import require_tables
 from beliefjax.app.tasks import Improve
 from beliefjax.app.terminal import Report, Terminal
-from beliefjax.formats.files import require_writable
 from beliefjax.formats.policies.tables import write_policy_table
-from beliefjax.formats.tables.writing import require_table_name
 from beliefjax.offline.cautions import FEWEST_EFFECTIVE
 from beliefjax.offline.improvement import improve
+from beliefjax.reports.quantities import estimated
+
+
+def check(task: Improve) -> None:
+    """See `command_of`."""
+    require_tables(task.out)
 
 
 def run(task: Improve, terminal: Terminal) -> Report:
-    """Refuse a bad `out` before the work, and not after it."""
-    if task.out is not None:
-        require_table_name(task.out)
-        require_writable(task.out)
+    """The log is held in memory."""
     with terminal.timing("reading"):
         log = valuing(task, None).read(task.log)
     keys = ("method", "discount", "horizon", "held_out", "seed")
@@ -24,6 +26,7 @@ def run(task: Improve, terminal: Terminal) -> Report:
     report, gain = described(found.evaluation, terminal), found.gain
     report.values["gain"] = gain and as_values(gain)
     if gain is not None:
+        report.facts[:0] = estimated({"gain": gain})
         verdict = "better" if gain.interval[0] > 0 else "worse" if gain.interval[1] < 0 else None
         verdict = None if found.evaluation.effective_sample_size < FEWEST_EFFECTIVE else verdict
         said = f"It is {verdict} than" if verdict else "They cannot tell it from"

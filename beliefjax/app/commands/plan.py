@@ -1,7 +1,9 @@
 """`plan`: each episode's best action and exact value."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import reduce
+from operator import itemgetter
 
 import jax
 import numpy as np
@@ -9,6 +11,7 @@ import pyarrow as pa
 
 from beliefjax.app.episodes import Block, Results, filtered_blocks
 from beliefjax.app.inputs import log_for, model_of
+from beliefjax.app.outputs import require_tables
 from beliefjax.app.tasks import Plan
 from beliefjax.app.terminal import Report, Terminal
 from beliefjax.compute.processes import together
@@ -19,7 +22,8 @@ from beliefjax.formats.tables.writing import labelled, vectors
 from beliefjax.model.names import listing
 from beliefjax.model.pomdp import POMDP
 from beliefjax.planning.costs import DEFAULT_LIMIT
-from beliefjax.planning.exact import ExactPlanner
+from beliefjax.planning.exact import ExactPlanner, Planned
+from beliefjax.reports.quantities import Quantity
 
 _BOUNDS = {
     "lower": "With a solved policy at the leaves, each value is a lower bound on the optimal one.",
@@ -35,16 +39,22 @@ def _start(model: POMDP, terminal: Terminal) -> Block:
     return Block(np.zeros(1, int), np.asarray(model.start)[None], np.zeros(1), np.full(1, -1))
 
 
-def run(task: Plan, terminal: Terminal) -> Report:
-    """Filter the log, if there is one, and plan from each belief."""
+def check(task: Plan) -> None:
+    """See `command_of`."""
+    require_tables(task.out)
     if task.behaviour is not None and task.log is None:
         raise InputError("--behaviour says how a log came about, and there is no log")
     if task.coordinator is not None and task.log is None:
         raise InputError("several processes share out a log, and there is none")
+
+
+def run(task: Plan, terminal: Terminal) -> Report:
+    """Filter the log, if there is one, and plan from each belief."""
     model = model_of(task, terminal)
     leaves = None if task.leaves is None else load_policy(task.leaves, model)
     planner = ExactPlanner(model, task.horizon, task.max_cost or DEFAULT_LIMIT, leaves)
     chosen, total = np.zeros(len(model.actions), int), 0.0
+    first: list[Planned] = []
     with Results(model, task.out, task.json, terminal) as results:
         blocks: Iterable[Block]
         if task.log is None:
@@ -63,6 +73,7 @@ def run(task: Plan, terminal: Terminal) -> Report:
                 "action": labelled(action, model.actions),
             }
             results.add(block, more)
+            first = first or [jax.tree.map(itemgetter(np.flatnonzero(~none)), planned)]
             chosen += np.bincount(action[~none], minlength=len(chosen))
             total += float(value.sum(dtype=np.float64))
     names, (chosen, total) = model.actions, reduce(added, together(lambda: (chosen, total)))
@@ -79,4 +90,6 @@ def run(task: Plan, terminal: Terminal) -> Report:
             f"The values are for {task.horizon} + {later} decisions, with the leaves' own."
         )
     values = {"horizon": task.horizon, "bound": planner.bound}
-    return results.report(values, ["action", "value"], lines)
+    report = results.report(values, ["action", "value"], lines)
+    mean = [Quantity("value", total / chosen.sum())] if chosen.any() else []
+    return replace(report, quantities=mean, subjects=first + report.subjects, model=model)

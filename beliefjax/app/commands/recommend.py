@@ -2,25 +2,31 @@
 
 import pyarrow as pa
 
+from beliefjax.app.outputs import require_tables
 from beliefjax.app.tasks import Recommend
 from beliefjax.app.terminal import Report, Terminal
 from beliefjax.formats.regimes import load_regime
-from beliefjax.formats.tables.writing import require_table_name, table_writer
+from beliefjax.formats.tables.writing import table_writer
+from beliefjax.reports.quantities import plain
 from beliefjax.treating import recommendations
 
 _MOST_SHOWN = 20
 
 
+def check(task: Recommend) -> None:
+    """See `command_of`."""
+    require_tables(task.out)
+
+
 def run(task: Recommend, terminal: Terminal) -> Report:
     """One row for each of the table's, in its order."""
-    if task.out is not None:
-        require_table_name(task.out)
     regime = load_regime(task.regime)
     with terminal.timing("recommending"):
         table = pa.table(recommendations(regime, task.data, [task.id] if task.id else []))
     report = Report(
         {"count": len(table)}, str(regime).splitlines(), table[:_MOST_SHOWN].to_pylist()
     )
+    report.facts = plain(report.values, "count")
     if task.out is not None:
         with table_writer(task.out) as append:
             append(table)

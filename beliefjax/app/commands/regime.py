@@ -4,12 +4,13 @@ from dataclasses import asdict
 from typing import Any
 
 from beliefjax.app import tasks
-from beliefjax.app.commands.evaluate import as_values, in_words, span
+from beliefjax.app.commands.evaluate import as_values, in_words
 from beliefjax.app.terminal import Report, Terminal
 from beliefjax.errors import InputError
-from beliefjax.formats.files import require_writable
 from beliefjax.formats.regimes import load_regime, save_regime
 from beliefjax.regimes.results import LearnedRegime, RegimeValue
+from beliefjax.reports.quantities import contrasts_of, plain, values_of
+from beliefjax.reports.text import span
 from beliefjax.treating import learn_regime, value_regimes
 
 _SHARED = ("weights", "counts", "subset", "outcome_range", "resamples", "seed")
@@ -82,13 +83,15 @@ def _add_values(report: Report, valued: dict[str, RegimeValue]) -> None:
             report.lines.append(f"  {key}: {in_words(estimate)}{less}")
 
 
-def run(task: tasks.Regime, terminal: Terminal) -> Report:
-    """With `regimes` and no method of learning, it only values them."""
-    method = task.method or ("regression" if task.regimes else "q-learning")
-    if method == "regression" and (not task.regimes or task.out is not None):
+def check(task: tasks.Regime) -> None:
+    """See `command_of`."""
+    if not task.learns and (not task.regimes or task.out is not None):
         raise InputError("regression only values given regimes; to learn one, name another method")
-    if task.out is not None:
-        require_writable(task.out)
+
+
+def run(task: tasks.Regime, terminal: Terminal) -> Report:
+    """Learn a regime, or value the given ones, or both."""
+    method = task.method or "q-learning"
     given = {
         k: load_regime(x) if isinstance(x, str) else x for k, x in (task.regimes or {}).items()
     }
@@ -101,17 +104,22 @@ def run(task: tasks.Regime, terminal: Terminal) -> Report:
             kind = "tabular" if method == "tabular" else "regression"
             valued = value_regimes(*study, given, method=kind, **options)
     results: list[LearnedRegime | RegimeValue] = [*valued.values()]
-    if method != "regression":
+    if task.learns:
         with terminal.timing("learning"):
             options |= {key: getattr(task, key) for key in _LEARNING}
             results.insert(0, found := learn_regime(*study, method=method, **options))
         report = _learned(found)
+        report.quantities, report.facts = values_of(found), contrasts_of(found)
+        report.subjects.append(found)
         if task.out is not None and found.regime is not None:
             save_regime(found.regime, task.out)
             report.lines.append(f"Wrote {task.out}.")
     if valued:
         _add_values(report, valued)
+        report.quantities += values_of(valued)
+        report.subjects.append(valued)
+    report.facts += plain(report.values, "identified")
     for warning in dict.fromkeys(warning for one in results for warning in one.warnings):
-        terminal.say(f"warning: {warning}")
+        terminal.warn(warning)
     report.lines += dict.fromkeys(f"Assumed: {x}" for one in results for x in one.assumptions)
     return report

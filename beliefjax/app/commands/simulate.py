@@ -3,12 +3,14 @@
 import warnings
 from contextlib import ExitStack
 from functools import reduce
+from operator import itemgetter
 
 import jax
 import numpy as np
 
 from beliefjax.app.cluster import own_part
 from beliefjax.app.inputs import model_of
+from beliefjax.app.outputs import require_tables
 from beliefjax.app.tasks import Simulate
 from beliefjax.app.terminal import Report, Terminal
 from beliefjax.compute import processes
@@ -16,26 +18,36 @@ from beliefjax.compute.chunks import bucket
 from beliefjax.compute.devices import held
 from beliefjax.errors import InputError
 from beliefjax.formats.behaviours import read_behaviour
-from beliefjax.formats.logwriting import log_table
+from beliefjax.formats.logs.writer import log_table
 from beliefjax.formats.policies.choice import read_policy
 from beliefjax.formats.tables.writing import table_writer
 from beliefjax.model.pomdp import POMDP
 from beliefjax.planning.costs import DEFAULT_LIMIT
 from beliefjax.planning.graphpolicy import GraphPolicy
-from beliefjax.planning.policies import TabularPolicy, lookahead_policy, state_policy
+from beliefjax.planning.policies import StatePolicy, TabularPolicy, lookahead_policy, state_policy
 from beliefjax.planning.simulation import simulate_part
 from beliefjax.planning.situation import Policy
 from beliefjax.planning.vectorpolicy import VectorPolicy
+from beliefjax.reports.quantities import Quantity
 from beliefjax.solving.solution import Solution
 
 _STEPS_AT_ONCE = 2**20
 _STEPS = 100
+_Z = 1.959964
+"""Standard errors to each end of a 95% interval."""
 MOST_STEPS = 2**25
 
 
-def _policy(task: Simulate, model: POMDP) -> Policy | None:
+def check(task: Simulate) -> None:
+    """See `command_of`."""
+    require_tables(task.out)
     if sum(way is not None for way in (task.policy, task.horizon, task.behaviour)) > 1:
         raise InputError("give only one of --policy, --horizon and --behaviour")
+    if (task.steps or 0) > MOST_STEPS:
+        raise InputError(f"--steps is {task.steps:,}; the limit is {MOST_STEPS:,}")
+
+
+def _policy(task: Simulate, model: POMDP) -> Policy | None:
     if task.behaviour is not None:
         return state_policy(read_behaviour(task.behaviour, model).probabilities)
     if task.horizon is not None:
@@ -70,8 +82,6 @@ def _pooled(one: tuple, other: tuple) -> tuple:
 
 def run(task: Simulate, terminal: Terminal) -> Report:
     """Simulate in parts of one shape, so that memory does not grow with the episodes."""
-    if (task.steps or 0) > MOST_STEPS:
-        raise InputError(f"--steps is {task.steps:,}; the limit is {MOST_STEPS:,}")
     if task.episodes < jax.process_count():
         raise InputError("there are fewer episodes than processes")
     model = model_of(task, terminal)
@@ -90,11 +100,13 @@ def run(task: Simulate, terminal: Terminal) -> Report:
             numbers = np.minimum(np.arange(first, first + size), own[-1])
             with terminal.timing("simulating"):
                 part = simulate_part(model, key, numbers, task.episodes, steps, policy)
+            if first == own[0]:
+                shown = jax.tree.map(itemgetter(slice(count)), jax.device_get(part))
             returns = np.asarray(part.returns, np.float64)[:count]
             moments = _pooled(moments, (count, returns.mean(), returns.var() * count))
             if append is not None:
                 with terminal.timing("writing"):
-                    append(log_table(model, part, first)[: count * steps])
+                    append(log_table(model.names, part, first)[: count * steps])
             terminal.progress("episodes", moments[0], len(own))
     _, mean, squares = reduce(_pooled, processes.together(lambda: moments))
     error = (
@@ -106,4 +118,9 @@ def run(task: Simulate, terminal: Terminal) -> Report:
         f"discounted by {model.discount:.7g}.",
     ]
     values = {"value": float(mean), "standard_error": error, "steps": steps}
-    return Report(values, lines + [f"Wrote {task.out}."] * (task.out is not None))
+    lines += [f"Wrote {task.out}."] * (task.out is not None)
+    value = Quantity("value", mean, mean - _Z * error, mean + _Z * error)
+    report = Report(values, lines, quantities=[value], subjects=[shown], model=model)
+    if isinstance(policy, StatePolicy):
+        report.plots["beliefs"] = {"behaviour": policy.probabilities}
+    return report

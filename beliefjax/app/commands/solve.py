@@ -4,8 +4,8 @@ from beliefjax.app.inputs import model_of
 from beliefjax.app.outputs import save_or_spare
 from beliefjax.app.tasks import Solve
 from beliefjax.app.terminal import Report, Terminal
-from beliefjax.formats.files import require_writable
 from beliefjax.formats.policies.choice import check_format, load_solution, save_policy
+from beliefjax.reports.quantities import Quantity, plain
 from beliefjax.solving.solver import solve
 
 _REASONS = {
@@ -17,12 +17,17 @@ _REASONS = {
 }
 
 
+def check(task: Solve) -> None:
+    """See `command_of`."""
+    if task.out is not None:
+        check_format(task.out, None, task.horizon)
+
+
 def run(task: Solve, terminal: Terminal) -> Report:
     """Refuse a bad `out` before the work, and not after it."""
     model = model_of(task, terminal)
     if task.out is not None:
         check_format(task.out, model, task.horizon)
-        require_writable(task.out)
 
     def show(seconds: float, lower: float, upper: float) -> None:
         terminal.status(f"{seconds:.1f} s: {lower:.7g} to {upper:.7g}, gap {upper - lower:.3g}")
@@ -58,4 +63,7 @@ def run(task: Solve, terminal: Terminal) -> Report:
         lines.append(f"Wrote {task.out}.")
     values = {"lower": found.lower, "upper": found.upper, "stopped": found.stopped}
     more = {"vectors": len(found.policy), "everywhere": found.everywhere}
-    return Report(values | more | {"trace": found.trace.tolist()}, lines)
+    report = Report(values | more | {"trace": found.trace.tolist()}, lines, subjects=[found])
+    report.quantities = [Quantity("value", found.lower, found.lower, found.upper)]
+    report.facts, report.model = plain(more, "vectors"), model
+    return report

@@ -83,7 +83,7 @@ def load_solution(path: Location, model: POMDP) -> Solution:
     return found
 
 
-def check_format(path: Location, model: POMDP, horizon: int | None) -> None:
+def check_format(path: Location, model: POMDP | None, horizon: int | None) -> None:
     """Refuse a name whose format could not hold the policy of such a model."""
     kind = _kind(path)
     if kind in _FOREIGN:
@@ -94,7 +94,7 @@ def check_format(path: Location, model: POMDP, horizon: int | None) -> None:
         raise InputError(
             f"{path}: {kind} cannot hold a policy for each step of a horizon; write .npz"
         )
-    if kind == ".pg" and model.kernel.outcomes > model.kernel.sizes[2]:
+    if kind == ".pg" and model is not None and model.kernel.outcomes > model.kernel.sizes[2]:
         raise InputError(f"{path}: .pg cannot hold a policy that goes by rewards too; write .npz")
 
 

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+import jax
 import numpy as np
 
 from beliefjax.errors import InputError
@@ -14,6 +15,8 @@ from beliefjax.model.pomdp import POMDP
 from beliefjax.planning.graphpolicy import LOST, GraphPolicy
 from beliefjax.solving.graphs import best_starts, can_find_starts
 
+START = -2
+"""Stands before the first node."""
 _IMPOSSIBLE = ("x", "-", "-1", "na")
 
 
@@ -69,32 +72,40 @@ def _quoted(label: str) -> str:
     return '"' + re.sub(r"[\x00-\x1f\x7f]", " ", label) + '"'
 
 
-def dot_lines(graph: GraphPolicy, model: POMDP) -> Iterator[str]:
-    """The nodes that can be reached from the start."""
+def walk(graph: GraphPolicy, model: POMDP) -> Iterator[tuple[int, int, str, list[str]]]:
+    """The edges that can be reached from `START`, nearest first.
+
+    Each is its source, its target, the target's action, and the outcomes that lead along it.
+    """
     actions, seen = model.actions, list(model.observations)
-    outcomes = seen
+    outcomes, graph = seen, jax.device_get(graph)
     if graph._rewards > 1 and isinstance(model.kernel, JointKernel):
         outcomes = [f"{o} ({r:g})" for o in seen for r in np.asarray(model.kernel.reward_values)]
-    waiting: list[int] = []
-    names: dict[int, str] = {}
-
-    def edges(source: str, labels: list[str], targets: np.ndarray) -> Iterator[str]:
+    first = (seen, graph._starts[:-1]) if model.initial_emission else ([""], graph._starts[-1:])
+    waiting, known = [START], {LOST}
+    for node in waiting:
+        labels, targets = (
+            first
+            if node == START
+            else ([outcomes[z] for z in graph._seen[node]], graph._next[node])
+        )
         merged = defaultdict(list)
         for label, target in zip(labels, targets.tolist(), strict=True):
-            if target != LOST:
-                merged[target].append(label)
+            merged[target].append(label)
+        merged.pop(LOST, None)
+        waiting += [target for target in merged if target not in known]
+        known.update(merged)
         for target, together in merged.items():
-            if target not in names:
-                names[target] = f"n{len(names)}"
-                waiting.append(target)
-            yield f"  {source} -> {names[target]} [label={_quoted(listing(together))}];\n"
+            yield node, target, actions[graph._action[target]], together
 
+
+def dot_lines(graph: GraphPolicy, model: POMDP) -> Iterator[str]:
+    """The nodes that can be reached from the start."""
+    names = {START: "start"}
     yield "digraph policy {\n  start [shape=point];\n"
-    opens = model.initial_emission is not None
-    yield from edges(
-        "start", seen if opens else [""], graph._starts[:-1] if opens else graph._starts[-1:]
-    )
-    for node in waiting:
-        yield f"  {names[node]} [label={_quoted(actions[graph._action[node]])}];\n"
-        yield from edges(names[node], [outcomes[z] for z in graph._seen[node]], graph._next[node])
+    for source, target, action, seen in walk(graph, model):
+        if target not in names:
+            names[target] = f"n{len(names) - 1}"
+            yield f"  {names[target]} [label={_quoted(action)}];\n"
+        yield f"  {names[source]} -> {names[target]} [label={_quoted(listing(seen))}];\n"
     yield "}\n"

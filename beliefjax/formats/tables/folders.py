@@ -22,7 +22,7 @@ def _in_natural_order(path: Path) -> list[Any]:
     return [int(x) if i % 2 else x for i, x in enumerate(re.split(r"(\d+)", str(path)))]
 
 
-def _tables_in(folder: Path) -> list[Path]:
+def table_files(folder: Path) -> list[Path]:
     """At any depth. A name that starts with a dot or an underscore is a writer's own."""
     found = [
         path
@@ -42,7 +42,7 @@ class Tables(ExitStack):
         super().__init__()
         is_folder = isinstance(source, str | os.PathLike) and os.path.isdir(source)
         self.folder = Path(source) if is_folder else None
-        sources = [source] if self.folder is None else _tables_in(self.folder)
+        sources = [source] if self.folder is None else table_files(self.folder)
         if shared and len(sources) < jax.process_count():
             raise InputError(
                 f"{jax.process_count()} processes need a folder of at least as many files, and "

@@ -9,11 +9,12 @@ import pyarrow as pa
 from beliefjax.formats.files import Location
 from beliefjax.formats.tables.writing import labelled, table_writer
 from beliefjax.model.histories import UNSEEN, Histories
+from beliefjax.model.names import Names
 from beliefjax.model.pomdp import POMDP
 from beliefjax.planning.simulation import Simulated
 
 
-def log_table(model: POMDP, logs: Histories | Simulated, first: int = 0) -> pa.Table:
+def log_table(names: Names, logs: Histories | Simulated, first: int = 0) -> pa.Table:
     """The rows of these episodes, which are numbered from `first`."""
     propensities = np.asarray(logs.propensities) if isinstance(logs, Simulated) else None
     logs = jax.device_get(logs.histories if isinstance(logs, Simulated) else logs)
@@ -30,11 +31,11 @@ def log_table(model: POMDP, logs: Histories | Simulated, first: int = 0) -> pa.T
     columns = {"episode": episode + first, "step": step}
     if logs.initial_observations is not None:
         before = np.where(step == 0, logs.initial_observations[episode], np.roll(after, 1))
-        columns["observation"] = labelled(before, model.names.observations)
-    columns["action"] = labelled(flat(logs.actions, UNSEEN), model.names.actions)
+        columns["observation"] = labelled(before, names.observations)
+    columns["action"] = labelled(flat(logs.actions, UNSEEN), names.actions)
     if logs.rewards is not None:
         columns["reward"] = pa.array(flat(logs.rewards, np.nan), from_pandas=True)
-    columns["next_observation"] = labelled(after, model.names.observations)
+    columns["next_observation"] = labelled(after, names.observations)
     if propensities is not None:
         columns["propensity"] = pa.array(flat(propensities, np.nan), from_pandas=True)
     return pa.table(columns)
@@ -43,4 +44,4 @@ def log_table(model: POMDP, logs: Histories | Simulated, first: int = 0) -> pa.T
 def write_log(path: Location, model: POMDP, logs: Histories | Simulated) -> None:
     """Write a `.csv`, `.tsv` or `.parquet` log table, with the model's names."""
     with table_writer(path) as append:
-        append(log_table(model, logs))
+        append(log_table(model.names, logs))

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from beliefjax.formats import episodes
-from beliefjax.formats.pieces import Rows
+from beliefjax.formats.logs import episodes
+from beliefjax.formats.logs.pieces import Rows
 from beliefjax.formats.tables.sources import Table
 from beliefjax.model.histories import UNSEEN
 from beliefjax.model.log import Log

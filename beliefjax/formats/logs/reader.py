@@ -2,25 +2,23 @@
 
 import math
 import os
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import add, or_
+from operator import or_
 from typing import Any
 
 import jax
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from beliefjax.compute.processes import together
 from beliefjax.compute.streams import Spool, Stream
-from beliefjax.errors import InputError
-from beliefjax.formats import episodes
-from beliefjax.formats.assembly import log_in
-from beliefjax.formats.pieces import Collected, Rows, narrowed
+from beliefjax.formats.logs import episodes
+from beliefjax.formats.logs.assembly import log_in
+from beliefjax.formats.logs.checks import check_columns, require_alike, require_apart
+from beliefjax.formats.logs.pieces import Collected, Rows, narrowed
 from beliefjax.formats.tables import cells
 from beliefjax.formats.tables.decoding import Decoder, decoded
 from beliefjax.formats.tables.folders import Tables
@@ -35,7 +33,6 @@ from beliefjax.model.streamed import StreamedLog
 from beliefjax.model.validation import whole_number
 
 ROWS_IN_A_PIECE = 2**22
-_SAMPLED = 2**14
 ROLES = (
     "episode",
     "step",
@@ -65,23 +62,6 @@ def _reward_decoder(kernel: JointKernel) -> Decoder:
     return rewards
 
 
-def _check_columns(table: Table, roles: Roles, model: POMDP | None, may_be_blind: bool) -> None:
-    there = f"its columns are {listing(table.headers)}. Map other headers with --columns"
-    sees = {"observation", "next_observation"} & set(table.roles)
-    unread = len(table.headers) > len(table.roles) and "next_observation" not in roles.renamed
-    if not sees and not may_be_blind and ("reward" not in table.roles or unread):
-        there += ', or give "next_observation=" if nothing was seen' * ("reward" in table.roles)
-        table.fail(None, f"it has no observation or next_observation column; {there}")
-    if "action" not in table.roles and model is not None and model.kernel.sizes[0] > 1:
-        table.fail(None, f"it has no action column, and the model has several actions; {there}")
-    for role, header in roles.near_misses(table.headers, table.roles).items():
-        warnings.warn(
-            f'{table.name}: it has no {role} column, and "{header}" is not read; say '
-            f"--columns {role}={header} to use it, or --columns {role}= to do without",
-            stacklevel=4,
-        )
-
-
 @dataclass(frozen=True)
 class LogReader:
     """How to read a log."""
@@ -103,7 +83,7 @@ class LogReader:
                     None, "it has no episode column; if each row is an episode, say --bandit"
                 )
         blind = self.valued or (self.model is None and "reward" in table.roles)
-        _check_columns(table, roles, self.model, blind)
+        check_columns(table, roles, self.model, blind)
 
     def _rows(
         self, tables: Tables, roles: Roles, decoders: Mapping[str, Decoder]
@@ -113,7 +93,7 @@ class LogReader:
         for table in tables:
             if first is None:
                 self._check(first := table, roles, folder is not None)
-            _require_alike([(one.name, list(one.roles)) for one in (first, table)])
+            require_alike([(one.name, list(one.roles)) for one in (first, table)])
             own = 0 if folder is None else os.path.relpath(table.name, folder)
             for columns in decoded(table, decoders):
                 runs = columns.pop("episode", None)
@@ -156,7 +136,7 @@ class LogReader:
                 )
 
             everywhere = together(collect, shared)
-            _require_alike([one[:2] for one in everywhere])
+            require_alike([one[:2] for one in everywhere])
             (rows, table), logs = read, list[Log]()
             kept: Any = logs if rows.size <= most else Spool()
             passive = "action" not in table.roles and isinstance(
@@ -181,7 +161,7 @@ class LogReader:
         words = cells.vocabularies(self.model, "observations", "actions")
         pieces, name = self._pieces(source, most, shared, words)
         if shared and not self.bandit:
-            _require_apart(pieces, name)
+            require_apart(pieces, name)
         starts_seen = pieces.fold(lambda log: log._initial is not None, merge=or_)
         names = (
             {}
@@ -213,38 +193,6 @@ class LogReader:
 
 def _with_steps(log: Log, change: Callable[[np.ndarray], np.ndarray]) -> Log:
     return replace(log, _steps={role: change(column) for role, column in log._steps.items()})
-
-
-def _require_alike(tables: Sequence[tuple[str, list[str]]]) -> None:
-    for name, roles in tables[1:]:
-        if roles != tables[0][1]:
-            raise InputError(
-                f"{name}: it has the columns {listing(roles)}, and {tables[0][0]} has "
-                f"{listing(tables[0][1])}; a log's files must agree"
-            )
-
-
-def _require_apart(pieces: Stream[Log], name: str) -> None:
-    """Refuse episodes that are split between processes, as far as a sample of them shows."""
-
-    def sample(log: Log) -> list[tuple[int, Any]]:
-        places = np.unique(np.linspace(0, len(log) - 1, _SAMPLED // pieces.count + 2).astype(int))
-        return [(jax.process_index(), label) for label in log.episodes[places].tolist()]
-
-    others = [x for index, x in pieces.fold(sample, merge=add) if index != jax.process_index()]
-
-    def check(log: Log) -> None:
-        if (
-            both := np.asarray(
-                pc.is_in(labels := pa.array(log.episodes), pa.array(others, labels.type))
-            )
-        ).any():
-            raise InputError(
-                f'{name}: the episode "{log.episodes[both.argmax()]}" is in the files of two '
-                "processes; write each episode to one file, or run one process"
-            )
-
-    pieces.fold(check)
 
 
 def read_log(

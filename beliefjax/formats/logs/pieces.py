@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from beliefjax.compute.streams import Spool
 from beliefjax.errors import InputError
-from beliefjax.formats import episodes
+from beliefjax.formats.logs import episodes
 from beliefjax.formats.tables.sources import ROWS_AT_ONCE
 
 _SORTING_MEMORY = "400MB"

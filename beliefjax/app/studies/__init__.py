@@ -1,0 +1,1 @@
+"""Studies: tasks in a chain, swept over values and seeds, with their results in one folder."""

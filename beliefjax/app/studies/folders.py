@@ -1,0 +1,184 @@
+"""A run's folder: choosing it, what it records, and what may be done to one that exists."""
+
+import hashlib
+import json
+import os
+import platform
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import filelock
+import jax
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from beliefjax.app.studies.jobs import RESULT, Job, Study
+from beliefjax.errors import InputError
+from beliefjax.formats import files
+from beliefjax.formats.tables.folders import table_files
+from beliefjax.reports.page import Picture
+from beliefjax.reports.quantities import Quantity
+
+FORMAT, VERSION = "beliefjax-run", 1
+RECORD, CONFIG, RESULTS, REPORT = "run.json", "config.toml", "results.csv", "report.html"
+_LOCK = ".lock"
+
+
+class Record(BaseModel):
+    """`run.json`."""
+
+    format: str
+    version: int
+    finished: bool = False
+    seeds: list[int]
+    inputs: dict[str, str]
+    """Each outside file's SHA-256."""
+    jobs: dict[str, dict[str, Any]]
+    """By folder: the keys that are not at their default, each one's own seed among them."""
+    environments: list[dict[str, Any]] = []
+    """The versions and the device: one more for each other one that the run was resumed in."""
+
+
+class Outcome(BaseModel):
+    """A job's `result.json`. It is written last, so it also says that the job is done."""
+
+    model_config = ConfigDict(ser_json_inf_nan="strings")
+
+    values: dict[str, Any]
+    quantities: list[Quantity]
+    facts: list[Quantity]
+    lines: list[str]
+    rows: list[dict[str, Any]]
+    warnings: list[str]
+    pictures: list[Picture]
+    seconds: float
+
+
+def environment() -> dict[str, Any]:
+    """What the numbers may depend on, beside the config and its inputs."""
+    packages = ("beliefjax", "jax", "jaxlib", "numpy", "scipy", "optax", "highspy")
+    devices = jax.local_devices()
+    return {
+        "versions": {"python": platform.python_version()} | {one: version(one) for one in packages},
+        "device": devices[0].device_kind,
+        "devices": len(devices),
+        "machine": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
+    }
+
+
+def _digest(path: str) -> str:
+    total = hashlib.sha256()
+    for one in table_files(Path(path)) if os.path.isdir(path) else [Path(path)]:
+        with files.reading(one) as file:
+            total.update(hashlib.file_digest(file, "sha256").digest())  # type: ignore[call-overload]
+    return total.hexdigest()
+
+
+def record_of(study: Study) -> Record:
+    """Before any work."""
+    return Record(
+        format=FORMAT,
+        version=VERSION,
+        seeds=list(dict.fromkeys(case.seed for case in study.cases if case.seed is not None)),
+        inputs={path: _digest(path) for path in sorted(set(study.inputs.values()))},
+        jobs={job.place: job.keys for job in study.jobs},
+    )
+
+
+def write(path: Path, text: str) -> None:
+    """In one step."""
+    with files.replacing(path) as file:
+        file.write(text.encode())
+
+
+def outcome_of(folder: Path, job: Job) -> Outcome | None:
+    """None if the job has yet to finish, or what it wrote is gone."""
+    written = [job.keys[key] for key in ("out", "entries", "behaviour_out") if key in job.keys]
+    try:
+        found = Outcome.model_validate_json((folder / job.place / RESULT).read_bytes())
+    except (OSError, ValidationError):
+        return None
+    return found if all((folder / job.place / name).exists() for name in written) else None
+
+
+def _stored(folder: Path) -> Record | None:
+    """None for an empty folder."""
+    if not any(one.name != _LOCK and one.suffix != ".partial" for one in folder.iterdir()):
+        return None
+    try:
+        given = json.loads((folder / RECORD).read_bytes())
+        if given["format"] == FORMAT and given["version"] <= VERSION:
+            return Record.model_validate(given)
+        newer = given["format"] == FORMAT
+    except (OSError, ValueError, LookupError, TypeError):
+        newer = False
+    cause = "a later beliefjax wrote this run" if newer else "it holds other files than a run's"
+    raise InputError(f"{folder}: {cause}; name another folder")
+
+
+def _clear(folder: Path, old: Record, new: Record) -> None:
+    """Remove what the old run wrote, and nothing else."""
+    root = folder.resolve()
+    own = {root / name for name in (CONFIG, RESULTS, REPORT)}
+    own |= {(root / place).resolve() for place in old.jobs}
+    for path in new.inputs:
+        if any(Path(path).resolve().is_relative_to(one) for one in own):
+            raise InputError(
+                f"{folder}: it holds {path}, which this run reads; name another folder"
+            )
+    # Should this be cut short, what is left must not pass for a part of any run.
+    write(folder / RECORD, old.model_copy(update={"finished": True}).model_dump_json(indent=2))
+    for written in filter(lambda one: root in one.parents, own):
+        if written.is_dir():
+            shutil.rmtree(written)
+        else:
+            written.unlink(missing_ok=True)
+
+
+def _admitted(folder: Path, new: Record, overwrite: bool) -> Record:
+    """The record to go on with."""
+    if (old := _stored(folder)) is None:
+        return new
+    if overwrite:
+        _clear(folder, old, new)
+        return new
+    if old.finished:
+        cause = "it holds a finished run"
+    elif old.jobs != new.jobs:
+        cause = "it holds an unfinished run of another config"
+    elif changed := [path for path, digest in new.inputs.items() if old.inputs.get(path) != digest]:
+        cause = f"it holds an unfinished run, and {changed[0]} has changed since"
+    else:
+        return old
+    raise InputError(f"{folder}: {cause}; name another folder, or give --overwrite")
+
+
+@contextmanager
+def claimed(
+    path: Path, new: Record, overwrite: bool, numbered: bool
+) -> Iterator[tuple[Path, Record]]:
+    """The folder, locked, and its record. If `numbered`, it may be NAME-2, NAME-3 and so on."""
+    for number in count(1):
+        folder = path if number == 1 else path.with_name(f"{path.name}-{number}")
+        lock = filelock.FileLock(folder / _LOCK, timeout=0)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            _stored(folder)
+            lock.acquire()
+            record = _admitted(folder, new, overwrite)
+            break
+        except (filelock.Timeout, InputError) as error:
+            lock.release()
+            if overwrite or not numbered:
+                busy = InputError(f"{folder}: another run is using it")
+                raise (error if isinstance(error, InputError) else busy) from None
+        except OSError as error:
+            raise InputError(f"{folder}: cannot be made a run's folder: {error.strerror}") from None
+    try:
+        yield folder, record
+    finally:
+        lock.release()

@@ -1,0 +1,1 @@
+"""The log table, which has one row a step."""

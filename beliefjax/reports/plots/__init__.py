@@ -1,0 +1,1 @@
+"""One function for each kind of plot. Importing any of them imports Matplotlib."""

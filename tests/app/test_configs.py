@@ -1,0 +1,72 @@
+"""Each example gives the numbers that its comment promises."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pytest import approx  # noqa: PT013
+
+CONFIGS = Path(__file__).parents[2] / "configs"
+RUN_BY_THE_MANUAL = {"learn-plan-evaluate", "two-stage-regime"}
+
+
+def tasks(found):
+    return found["cases"][0]["tasks"]
+
+
+def near(simulated, truth):
+    return abs(simulated["value"] - truth) < 4 * simulated["standard_error"] < 0.02
+
+
+def belief_or_last_observation(found):
+    assert tasks(found)["solve"]["lower"] == approx(0.896)
+    assert near(tasks(found)["belief"], 0.896)
+    assert near(tasks(found)["last_observation"], 0.8)
+
+
+def importance_sampling(found):
+    lower, upper = tasks(found)["evaluate"]["estimates"]["is"]["interval"]
+    assert 0.7 < lower < 0.8 < upper < 0.9
+    assert near(tasks(found)["truth"], 0.8)
+
+
+def thin_coverage(found):
+    for case in found["cases"]:
+        size, steps = case["tasks"]["evaluate"]["effective_sample_size"], case["settings"]
+        expected = 10000 / 3 ** steps["evaluate.horizon"]
+        assert abs(size - expected) < 4 * np.sqrt(expected)
+
+
+def hidden_confounding(found):
+    logged = tasks(found)["evaluate"]
+    assert logged["estimates"]["snpdis"]["value"] == approx(0.8, abs=0.015)
+    assert logged["sensitivity"]["bounds"][0] == approx(0.5, abs=0.02)
+    assert near(tasks(found)["truth"], 0.5)
+
+
+def missing_coverage(found):
+    assert not found["identified"]
+    assert "estimates" not in found
+
+
+def three_signals(found):
+    assert [one["action"] for one in found["episodes"]] == ["guess-1", "guess-0"]
+
+
+def fit(found):
+    assert found["states"] == 2
+
+
+def rocksample(found):
+    assert found["upper"] - found["lower"] <= 0.001
+
+
+def tiger(found):
+    assert 0 < found["value"] < 19.38 + 4 * found["standard_error"]
+
+
+@pytest.mark.parametrize(
+    "name", sorted({x.stem for x in CONFIGS.glob("*.toml")} - RUN_BY_THE_MANUAL)
+)
+def test_an_example(name, program):
+    globals()[name.replace("-", "_")](program.json(f"run {CONFIGS / name}.toml"))
