@@ -25,7 +25,7 @@ ROOT = Path(__file__).parents[2]
 CONFIGS, SAMPLES = ROOT / "configs", ROOT / "tests/samples"
 COUNT = int(os.environ.get("BELIEFJAX_MUTATIONS", 30))
 WORDS = [
-    *b'-1 0 1 2 0.5 1e999 nan inf 99999999999999999999'.split(),
+    *b"-1 0 1 2 0.5 1e999 nan inf 99999999999999999999".split(),
     *b'* : - " < > ( ) [ ] {} [] , ; # = @ .'.split(),
     *(b"", b" ", b"\n", b"\0", b"\xff", b"\xc2\xb2", b"uniform", b"identity", b"true", b'""'),
 ]
@@ -127,11 +127,12 @@ HEAD = "discount: 0.9\nvalues: reward\nstates: {}\nactions: {}\nobservations: {}
 ABSURD = {
     "states.POMDP": HEAD.format(10**12, 2, 2),
     "actions.POMDP": HEAD.format(2, 10**12, 2),
-    "dense.POMDP": HEAD.format(10**6, 2, 2) + "T: * uniform\nO: * uniform\n",
-    "seen.POMDP": HEAD.format(10**6, 2, 10**6) + "T: * identity\nO: * uniform\n",
+    "dense.POMDP": HEAD.format(10**5, 2, 2) + "T: * uniform\nO: * uniform\n",
+    "seen.POMDP": HEAD.format(10**5, 2, 10**5) + "T: * identity\nO: * uniform\n",
     "values.pomdpx": POMDPX.replace("<NumValues>2", f"<NumValues>{10**12}"),
-    "dense.pomdpx": POMDPX.replace("<ValueEnum>l r</ValueEnum>", "<NumValues>1000000</NumValues>")
+    "dense.pomdpx": POMDPX.replace("<ValueEnum>l r</ValueEnum>", "<NumValues>100000</NumValues>")
     .replace("0.5 0.5", "uniform")
+    .replace("0.8 0.2 0.2 0.8", "uniform")
     .replace("identity", "uniform"),
 }
 CAPPED = """

@@ -38,6 +38,14 @@ def forest(axes: Any, rows: Sequence[Quantity]) -> None:
     rows_named(axes, [row.quantity for row in rows])
 
 
+def _is_far(one: Quantity, others: Sequence[Quantity]) -> bool:
+    """Whether drawing it too would shrink their intervals to dots."""
+    numbers = np.array([row[1:] for row in others], float)
+    if not len(numbers := numbers[np.isfinite(numbers)]):
+        return False
+    return bool(np.abs(numbers - one.value).min() > 8 * np.ptp(numbers) > 0)
+
+
 def estimates(found: Valued | dict[str, Valued], model: POMDP | None) -> Plot:
     """Each estimate of the value with its interval, or else the bounds."""
     rows, every = (
@@ -46,7 +54,10 @@ def estimates(found: Valued | dict[str, Valued], model: POMDP | None) -> Plot:
     )
     known = any(one.identified for one in every)
     title = "Estimates, with intervals" if known else "Not identified: bounds alone"
-    figure, ((axes,),) = canvas(title, assumed(*every), height=0.9 + 0.27 * len(rows))
+    notes = assumed(*every)
+    if rows[-1].quantity == "logged" and _is_far(rows[-1], rows[:-1]):
+        notes.insert(0, f"The logged policy's value, {rows.pop().value:.6g}, is off the axis.")
+    figure, ((axes,),) = canvas(title, notes, height=0.9 + 0.27 * len(rows))
     forest(axes, rows)
     axes.set_xlabel("value")
     return figure

@@ -11,12 +11,13 @@ from beliefjax.errors import InputError
 from beliefjax.model.histories import Histories
 from beliefjax.model.log import Log, in_terms_of, some
 from beliefjax.model.pomdp import POMDP
+from beliefjax.model.validation import whole_number
 from beliefjax.planning.exact import Planned
 from beliefjax.planning.simulation import Simulated
 from beliefjax.reports.plots.canvas import BLUE, COLOURS, RED, Plot, canvas, legend, rows_named
 from beliefjax.reports.tables import labels
 
-_MOST_STEPS, _MOST_ENTRIES, _MOST_ACTIONS = 300, 2**23, 20
+_STEPS, _MOST_ENTRIES, _MOST_ACTIONS = 60, 2**23, 20
 _ASSUMED = (
     "Assumed: the model is right, and each action tells no more about the state than the history "
     "before it, unless the behaviour policy was given."
@@ -37,11 +38,15 @@ def _one(logs: Any, model: POMDP, episode: int, steps: int) -> tuple[POMDP, Hist
 
 
 def beliefs(
-    found: Histories | Log | Simulated, model: POMDP, episode: int = 0, behaviour: Any = None
+    found: Histories | Log | Simulated,
+    model: POMDP,
+    episode: int = 0,
+    steps: int = _STEPS,
+    behaviour: Any = None,
 ) -> Plot:
     """One episode's belief before each action, for the states that are ever likeliest."""
     logs = found.histories if isinstance(found, Simulated) else found
-    most = int(np.clip(_MOST_ENTRIES // len(model.start), 1, _MOST_STEPS))
+    most = min(max(_MOST_ENTRIES // len(model.start), 1), whole_number("steps", steps, 1))
     model, own, name = _one(logs, model, episode, most)
     steps = int(own.lengths[0])
     path = np.asarray(filtered_beliefs(model, own, behaviour=behaviour))[0, : steps + 1]
@@ -54,7 +59,7 @@ def beliefs(
         notes.append("The episode cannot happen in this model; the lines end where that shows.")
     path = np.where(path.any(axis=1, keepdims=True), path, np.nan)
     figure, ((axes,),) = canvas(f"Beliefs over time, in episode {name}", [*notes, _ASSUMED])
-    names, dots = [model.states[state] for state in shown], "." if steps <= 50 else ""
+    names, dots = [model.states[state] for state in shown], "." if steps <= _STEPS else ""
     lines = [axes.plot(path[:, s], f"{dots}-", color=COLOURS[i])[0] for i, s in enumerate(shown)]
     if isinstance(found, Simulated):
         truth = path[np.arange(steps + 1), np.asarray(found.states[episode])[: steps + 1]]
@@ -69,10 +74,10 @@ def beliefs(
 def returns(found: Simulated, model: POMDP | None) -> Plot:
     """Their histogram."""
     values = np.asarray(found.returns, float)
-    notes = [f"{len(values):,} episodes. Assumed: the world is the model that was simulated."]
+    notes = [f"Of {len(values):,} episodes. Assumed: the world is the model that was simulated."]
     figure, ((axes,),) = canvas("Discounted returns", notes, height=2.4)
     axes.hist(values.astype(np.float32), bins=50 if np.ptp(values) > 1e-3 * abs(values[0]) else 1)
-    legend(axes, [axes.axvline(values.mean(), color=RED)], [f"mean, {values.mean():.4g}"])
+    legend(axes, [axes.axvline(values.mean(), color=RED)], [f"their mean, {values.mean():.4g}"])
     axes.set(xlabel="return", ylabel="episodes")
     return figure
 

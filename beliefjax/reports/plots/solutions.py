@@ -92,8 +92,14 @@ def _arrow(axes: Any, source: Any, target: Any, text: str, boxes: Sequence[Any])
     axes.add_patch(
         FancyArrowPatch(source, target, arrowstyle="-|>", mutation_scale=10, color=GREY, **arc)
     )
-    middle = (source + target) / 2 + bend / 2 * np.array([up, -across])
-    axes.text(*middle, text, bbox={"fc": "white", "ec": "none", "pad": 0.5}, **style)
+    # Edges cross most often halfway, so a long one's label is nearer its source.
+    share = min(0.5, 0.9 / np.hypot(across, up))
+    place = (
+        source
+        + share * (target - source)
+        + 2 * share * (1 - share) * bend * np.array([up, -across])
+    )
+    axes.text(*place, text, bbox={"fc": "white", "ec": "none", "pad": 0.5}, **style)
 
 
 def graph(found: Solution, model: POMDP) -> Plot:
