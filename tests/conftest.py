@@ -9,10 +9,24 @@ from hypothesis import settings
 
 from beliefjax.app.cli import run
 
+# Compiling is most of the tests' time, and this halves it. Set XLA_FLAGS, even to nothing, to test
+# the code that users get. Only jax 0.10 is known to have the second flag.
+QUICK = "--xla_backend_optimization_level=0"
+QUICK += " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11))
+os.environ.setdefault("XLA_FLAGS", QUICK)
 jax.config.update("jax_enable_x64", True)
 settings.register_profile("quick", max_examples=15, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 _tests_run = itertools.count(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shared_compilations(tmp_path_factory, worker_id):
+    """For this run alone, but among all its workers."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base if worker_id == "master" else base.parent) / "compiled"
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
 @pytest.fixture(autouse=True)

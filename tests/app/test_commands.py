@@ -144,7 +144,7 @@ def test_a_config_s_paths_are_relative_to_it(program):
 
 
 def python(*words, cache):
-    env = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache)}
+    env = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache), "XLA_FLAGS": ""}
     return subprocess.run(
         [sys.executable, *words], capture_output=True, text=True, check=True, env=env
     )
