@@ -60,8 +60,8 @@ def back_up(
         return at, matched
 
     # The next piece is made ready while the device matches this one.
-    pieces: Any = starmap(begin, space.successors(points, owner, branch))
-    for (at, matched), _ in pairwise(chain(pieces, [(owner[:0], None)])):
+    pieces = starmap(begin, space.successors(points, owner, branch))
+    for (at, matched), _ in pairwise(chain(pieces, [(owner[:0], tuple)])):
         link[at], later[at] = matched()
 
     def by_action(edges: np.ndarray | slice, values: np.ndarray) -> np.ndarray:
