@@ -14,7 +14,7 @@ def examples(page):
     return re.findall(r"```(python|sh|toml)\n(.*?)```", page.read_text("utf-8"), re.S)
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.stem)
 def test_a_page_s_examples_run_in_their_order(page, program):
     Path("configs").symlink_to(ROOT / "configs")
     names = {}

@@ -1,7 +1,7 @@
 """The few array operations that every kernel spells the same way."""
 
 import hashlib
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -11,6 +11,7 @@ from jaxtyping import Array, PyTree
 
 # Accelerators otherwise round the operands of a product to TF32 or bfloat16.
 einsum = partial(jnp.einsum, precision="highest")
+_LONGEST_UNROLLED = 16
 
 
 def namespace(array: Any) -> Any:
@@ -26,6 +27,25 @@ def gather(table: Array, *index: Array) -> Array:
 def scatter_add(table: Array, index: Any, values: Array) -> Array:
     """`table[index] += values` for indices known to be in range; repeats accumulate."""
     return table.at[index].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+@jax.custom_jvp
+def greatest(values: Array) -> Array:
+    """The maximum over the first axis, whose derivative is that of the first to reach it.
+
+    JAX's own looks for entries equal to the maximum. The compiler may work those out a second time,
+    with other rounding, and then the derivative is 0 or NaN.
+    """
+    if len(values) > _LONGEST_UNROLLED:
+        return values.max(axis=0)
+    # Written out, it fuses with its neighbours.
+    return reduce(jnp.maximum, jnp.unstack(values))
+
+
+@greatest.defjvp
+def _greatest_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    first = primals[0].argmax(axis=0, keepdims=True)
+    return greatest(*primals), jnp.take_along_axis(tangents[0], first, axis=0)[0]
 
 
 def is_concrete(tree: PyTree) -> bool:

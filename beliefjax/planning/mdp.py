@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from beliefjax.compute.arrays import einsum, is_concrete
+from beliefjax.compute.arrays import einsum, greatest, is_concrete
 from beliefjax.compute.contraction import fixed_point
 from beliefjax.errors import InputError
 from beliefjax.model import validation
@@ -123,7 +123,7 @@ def policy_values(
 def _value_iteration(*models: Array, tolerance: float) -> MDPSolution:
     def solve(*model: Array) -> tuple[Array, Array]:
         def backup(values: Array) -> Array:
-            return _q_values(model, values).max(axis=0)
+            return greatest(_q_values(model, values))
 
         return _backed_up(
             model, fixed_point(backup, jnp.zeros_like(model[1][0]), model[2], tolerance / 2)
@@ -177,7 +177,7 @@ def _backward_induction(*models: Array, horizon: int) -> MDPSolution:
     def solve(*model: Array) -> Array:
         def step(later: Array, _: None) -> tuple[Array, Array]:
             q_values = _q_values(model, later)
-            return q_values.max(axis=0), q_values
+            return greatest(q_values), q_values
 
         return jax.lax.scan(step, jnp.zeros_like(model[1][0]), length=horizon, reverse=True)[1]
 

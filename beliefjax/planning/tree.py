@@ -6,7 +6,7 @@ contiguous through every product and maximum.
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import jax
@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from beliefjax.compute.arrays import einsum
+from beliefjax.compute.arrays import einsum, greatest
 from beliefjax.compute.chunks import map_chunks
 from beliefjax.compute.devices import speed, spread, working
 from beliefjax.model.kernels import Kernel
@@ -23,7 +23,6 @@ from beliefjax.planning.stages import Stage
 
 _ENTRIES_AT_ONCE = 2**19
 _FEWEST_COLUMNS = 256
-_LONGEST_UNROLLED = 16
 
 
 @jax.tree_util.register_dataclass
@@ -69,17 +68,10 @@ class Leaves:
         scores = einsum("vs,sn->vn", self.vectors, beliefs)
         first, maxima = len(self.owners), []
         for size, count in self.blocks:
-            maxima.append(_greatest(scores[first : first + size * count].reshape(size, count, -1)))
+            maxima.append(greatest(scores[first : first + size * count].reshape(size, count, -1)))
             first += size * count
         linear = scores[: len(self.owners)]
         return linear + einsum("ag,gn->an", self.owners, jnp.vstack(maxima)) if maxima else linear
-
-
-def _greatest(values: Array) -> Array:
-    if len(values) > _LONGEST_UNROLLED:
-        return values.max(axis=0)
-    # Written out, it fuses with its neighbours.
-    return reduce(jnp.maximum, jnp.unstack(values))
 
 
 def cost(kernel: Kernel, beliefs: float, depth: int, vectors: int) -> float:
@@ -120,7 +112,7 @@ def _q_values(
             return map_chunks(lambda rows: descend(rows.T, depth).T, columns.T, limit).T
         if depth == 0:
             return leaves.q_values(columns)
-        later = _greatest(descend(kernel.push_all(columns).reshape(states, -1), depth - 1))
+        later = greatest(descend(kernel.push_all(columns).reshape(states, -1), depth - 1))
         later = later.reshape(actions, kernel.outcomes, -1).sum(axis=1)
         return einsum("as,sn->an", reward, columns) + discount * later
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from beliefjax.compute.arrays import is_concrete
+from beliefjax.compute.arrays import greatest, is_concrete
 from beliefjax.compute.contraction import fixed_point
 from beliefjax.model.fingerprint import fingerprint
 from beliefjax.model.kernels import Kernel
@@ -21,11 +21,11 @@ from beliefjax.solving.meter import Meter
 
 
 def _seeing_now(kernel: Kernel, q_values: Array) -> Array:
-    return kernel.expectations(q_values.max(axis=0))
+    return kernel.expectations(greatest(q_values))
 
 
 def _seeing_late(kernel: Kernel, q_values: Array) -> Array:
-    return kernel.pull_all(q_values).max(axis=0).sum(axis=1)
+    return greatest(kernel.pull_all(q_values)).sum(axis=1)
 
 
 @partial(jax.jit, static_argnames=("later", "horizon"))

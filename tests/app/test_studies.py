@@ -165,7 +165,7 @@ def test_a_run_does_not_resume_on_other_data(program, monkeypatch):
 
 def test_a_finished_run_is_replaced_only_when_asked(program):
     program(f"run {write(SWEEP)}")
-    Path("runs/a/notes.txt").write_text("mine")
+    Path("runs/a/plan/3/notes.txt").write_text("mine")
     before = contents("runs/a")
     assert program.json("run a.toml")["folder"] == "runs/a-2"
     assert "--overwrite" in program.refusal("run a.toml --folder runs/a")
@@ -176,7 +176,7 @@ def test_a_finished_run_is_replaced_only_when_asked(program):
     program("run a.toml --overwrite --set sweep.horizon=[3]")
     assert tomllib.loads(Path("runs/a/config.toml").read_text())["sweep"] == {"horizon": [3]}
     assert not Path("runs/a/plan/2").exists()
-    assert Path("runs/a/notes.txt").read_text() == "mine"
+    assert Path("runs/a/plan/3/notes.txt").read_text() == "mine"
 
 
 def test_another_s_folder_is_left_alone(program):

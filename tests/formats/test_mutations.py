@@ -133,7 +133,9 @@ ABSURD = {
     "dense.pomdpx": POMDPX.replace("<ValueEnum>l r</ValueEnum>", "<NumValues>100000</NumValues>")
     .replace("0.5 0.5", "uniform")
     .replace("0.8 0.2 0.2 0.8", "uniform")
-    .replace("identity", "uniform"),
+    .replace("identity", "uniform")
+    .replace("1 2", "1")
+    .replace(">* -<", ">* *<"),
 }
 CAPPED = """
 import resource, sys, psutil, beliefjax as bj

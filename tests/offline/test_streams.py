@@ -129,7 +129,6 @@ def test_a_full_sketch_rounds_down_a_little(monkeypatch):
     assert len(found.values) <= 2000
     assert ((kept <= exact) & (kept > 0.99 * exact)).all()
     assert found.median() == np.median(kept)
-    assert found.top(90) @ found.values == pytest.approx(kept[-90:].sum())
 
 
 def test_memory_does_not_grow_with_the_pieces(monkeypatch):

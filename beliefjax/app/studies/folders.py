@@ -4,9 +4,8 @@ import hashlib
 import json
 import os
 import platform
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
@@ -17,6 +16,7 @@ import jax
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from beliefjax.app.studies.jobs import RESULT, Job, Study
+from beliefjax.app.tasks import WRITTEN
 from beliefjax.errors import InputError
 from beliefjax.formats import files
 from beliefjax.formats.tables.folders import table_files
@@ -124,19 +124,20 @@ def _clear(folder: Path, old: Record, new: Record) -> None:
     """Remove what the old run wrote, and nothing else."""
     root = folder.resolve()
     own = {root / name for name in (CONFIG, RESULTS, REPORT)}
-    own |= {(root / place).resolve() for place in old.jobs}
-    for path in new.inputs:
-        if any(Path(path).resolve().is_relative_to(one) for one in own):
-            raise InputError(
-                f"{folder}: it holds {path}, which this run reads; name another folder"
-            )
+    for place, keys in old.jobs.items():
+        names = [RESULT, *(str(keys[key]) for key in WRITTEN if key in keys)]
+        own |= {x for name in names if root in (x := (root / place / name).resolve()).parents}
+    if read := own & {Path(path).resolve() for path in new.inputs}:
+        raise InputError(
+            f"{folder}: it holds {min(read)}, which this run reads; name another folder"
+        )
     # Should this be cut short, what is left must not pass for a part of any run.
     write(folder / RECORD, old.model_copy(update={"finished": True}).model_dump_json(indent=2))
-    for written in filter(lambda one: root in one.parents, own):
-        if written.is_dir():
-            shutil.rmtree(written)
-        else:
-            written.unlink(missing_ok=True)
+    for written in own:
+        written.unlink(missing_ok=True)
+        if written.parent != root:
+            with suppress(OSError):
+                os.removedirs(written.parent)
 
 
 def _admitted(folder: Path, new: Record, overwrite: bool) -> Record:

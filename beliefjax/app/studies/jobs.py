@@ -174,6 +174,7 @@ class Study:
             usual = adapter(kind).dump_python(first.jobs[len(tables)].task(""), exclude_none=True)
             usual = {key: x for key, x in usual.items() if key not in (*_ALONE, *tasks.WRITTEN)}
             table = {"task": kind} | usual | whole(keys)
+            table |= {key: keys[key] for key in tasks.WRITTEN if key in keys}
             left = [path[0] for names, path in swept if name in names and len(path) == 1]
             left += ["seed"] * ("seeds" in outline.own and outline.draws_seed(name))
             tables[name] = {key: x for key, x in table.items() if key not in left}
