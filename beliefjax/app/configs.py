@@ -43,7 +43,8 @@ def read_tables(path: str) -> dict[str, Any]:
     try:
         given = tomllib.loads(text)
     except ValueError as error:
-        raise InputError(f"{path}: this is not TOML: {error}") from None
+        hidden = "; it holds a no-break space, which TOML takes only in quotes" * ("\xa0" in text)
+        raise InputError(f"{path}: this is not TOML: {error}{hidden}") from None
     except RecursionError:
         given = None
     if given is None or _depth(given, MOST_DEPTH) > MOST_DEPTH:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -15,6 +16,18 @@ from beliefjax.formats.files import Location, replacing
 
 SIGNATURE = b"PK\x03\x04"
 MOST_BYTES = 2**33
+# zipfile takes damaged flags for features that it lacks, and NumPy believes an array's stated shape.
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    tokenize.TokenError,
+    EOFError,
+    RuntimeError,
+    MemoryError,
+    LookupError,
+    TypeError,
+    ValueError,
+)
 
 
 def write(
@@ -50,5 +63,5 @@ def opened(file: IO[bytes], path: Location, kind: str, latest: int) -> Iterator[
                 yield header, arrays
         except InputError:
             raise
-        except (zipfile.BadZipFile, zlib.error, LookupError, TypeError, ValueError) as error:
+        except _DAMAGE as error:
             raise InputError(f"the file is cut short or damaged ({error})") from None

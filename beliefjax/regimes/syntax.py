@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple, NoReturn
+from unicodedata import normalize
 
 from beliefjax.errors import InputError
 
@@ -139,4 +140,4 @@ def parse(text: str) -> Node:
     """The tree of a formula. Nothing in it is ever run as code."""
     if len(text) > MOST_CHARACTERS:
         raise InputError(f"it has over {MOST_CHARACTERS:,} characters, which is the limit")
-    return _Parser(text if text.strip() else "1").whole()
+    return _Parser(normalize("NFC", text) if text.strip() else "1").whole()

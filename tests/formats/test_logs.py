@@ -209,3 +209,12 @@ def test_a_passive_log_adapts_its_model():
     log = bj.read_log(pd.DataFrame({"observation": [True]}), model)
     expected = np.log(model.start @ model.kernel.emission.dense()[0, :, 1])
     assert bj.log_likelihood(log.adapt(model), log.histories)[0] == pytest.approx(expected)
+
+
+def test_an_accent_is_one_letter_however_it_was_typed():
+    both = ["caf\u00e9", "cafe\u0301"]
+    table = pl.DataFrame({"episode": both, "action": both, "next_observation": ["0", None]})
+    log = bj.read_log(table)
+    assert (list(log.episodes), log.actions) == (both[:1], (both[0],))
+    model = bj.load_model("random:2,2,2").with_names(actions=["tea", both[1]])
+    assert bj.read_log(table, model).histories.actions.tolist() == [[1, 1]]

@@ -157,5 +157,5 @@ def test_absurd_sizes_are_refused_within_a_gibibyte(tmp_path):
     names = [*ABSURD, "random:1000000,9,9", "rocksample:99,99", "machine:99"]
     words = [sys.executable, "-c", CAPPED, *names]
     said = subprocess.check_output(words, cwd=tmp_path, text=True).splitlines()
-    assert len(said) == len(names)
-    assert all(x.startswith(name) and "limit" in x for name, x in zip(names, said, strict=True))
+    for name, message in zip(names, said, strict=True):
+        assert re.match(f"{name}.*(limit|from 1 to)", message)

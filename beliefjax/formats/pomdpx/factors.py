@@ -136,7 +136,7 @@ class Factor:
         else:
             cells = self._written[0][self._written[1] != 0]
             if overwrites.covered_count(cells, self._shape) * len(self._axes) > 4 * MOST_ENTRIES:
-                self.element.fail("the table has too many non-zero probabilities")
+                self.element.fail("the table's non-zero probabilities are past the limit")
             index = np.ravel_multi_index(
                 tuple(overwrites.covered(cells, self._shape).T), self._shape
             )

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any, NoReturn
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -36,8 +37,10 @@ def is_text(column: pa.Array) -> bool:
 
 
 def text(column: pa.Array) -> pa.Array:
-    """Strings without the spaces around them."""
-    return pc.utf8_trim_whitespace(_undictionary(column).cast(pa.string()))
+    """Strings without the spaces around them, and with accents in their composed form."""
+    cells = pc.utf8_trim_whitespace(_undictionary(column).cast(pa.string()))
+    plain = pc.all(pc.string_is_ascii(cells), min_count=0).as_py()
+    return cells if plain else pc.utf8_normalize(cells, "NFC")
 
 
 def guarded(column: pa.Array) -> pa.Array:
@@ -125,7 +128,7 @@ class Vocabulary:
 
     def __init__(self, kind: str, names: Sequence[str]) -> None:
         self._kind, self._names = kind, names
-        self._exact = {name: i for i, name in enumerate(names)}
+        self._exact = {normalize("NFC", name): i for i, name in enumerate(names)}
         loose = [self._loose(name) for name in names]
         counts = Counter(loose)
         self._near = {key: i for i, key in enumerate(loose) if counts[key] == 1}
@@ -137,7 +140,7 @@ class Vocabulary:
 
     @staticmethod
     def _loose(label: str) -> str | int:
-        return label.casefold() if (number := whole(label)) is None else number
+        return normalize("NFKC", label).casefold() if (number := whole(label)) is None else number
 
     def _index(self, label: str) -> int:
         if label in self._exact:

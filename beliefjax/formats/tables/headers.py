@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from unicodedata import normalize
 
 from beliefjax.errors import InputError
 from beliefjax.model.names import listing
@@ -23,7 +24,7 @@ _USUAL = {
 
 def plain(header: str) -> str:
     """A header without what people vary: case, and the marks between words."""
-    return re.sub(r"[\s_.\-\"']+", "", header).casefold()
+    return re.sub(r"[\s_.\-\"']+", "", normalize("NFKC", header)).casefold()
 
 
 def _position(
