@@ -16,7 +16,7 @@ from beliefjax.formats.files import Location, replacing
 
 SIGNATURE = b"PK\x03\x04"
 MOST_BYTES = 2**33
-# zipfile takes damaged flags for features that it lacks, and NumPy believes an array's stated shape.
+# zipfile takes damaged flags for features that it lacks; NumPy believes an array's stated shape.
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
