@@ -11,8 +11,11 @@ class Shown:
         """As a table of "pandas", "polars" or "pyarrow". With `model`, labels are its names."""
         return import_module("beliefjax.reports.tables").frame(self, model, library)
 
-    def plot(self, kind: str | None = None, model: Any = None, **options: Any) -> Any:
-        """A Matplotlib figure of this kind, by default the first that the result has."""
+    def plot(self, kind: Any = None, model: Any = None, **options: Any) -> Any:
+        """A Matplotlib figure of this kind, by default the first that the result has.
+
+        A model alone may stand in place of the kind.
+        """
         return import_module("beliefjax.reports.plots.choice").plot(self, kind, model, **options)
 
     def _repr_html_(self) -> str | None:

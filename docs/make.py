@@ -8,7 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import beliefjax as bj
+from beliefjax.offline.coverage import Coverage, Lack
+from beliefjax.regimes.results import InverseWeights, LearnedStage
+from beliefjax.regimes.support import Support, Unsupported
 
+PARTS = (Coverage, Lack, InverseWeights, LearnedStage, Support, Unsupported)
+"""Results hold them, so their fields are public."""
 HEAD = """# API reference
 
 Every export, from its docstring; `python docs/make.py` writes this page. Results also have
@@ -55,11 +60,12 @@ INTERNAL = {
 
 def reference() -> str:
     parts = [HEAD]
-    for name in sorted(bj.__all__, key=str.lower):
-        thing = getattr(bj, name)
+    things = {name: getattr(bj, name) for name in bj.__all__}
+    things |= {f"{kind.__name__} (not exported)": kind for kind in PARTS}
+    for name, thing in sorted(things.items(), key=lambda pair: pair[0].lower()):
         said = inspect.getdoc(thing) if callable(thing) else 'The index for "nothing was seen".'
         parts.append(f"## {name}\n")
-        if callable(thing) and (not inspect.isclass(thing) or name == "Checkpoint"):
+        if callable(thing) and (not inspect.isclass(thing) or name in ("Checkpoint", "Stage")):
             parts.append(f"{_signature(name, thing)}\n")
         parts.append(f"{said}\n")
         if inspect.isclass(thing) and (members := "\n".join(_members(thing))):

@@ -108,7 +108,7 @@ def our_times(data: np.ndarray, goal: float, seed: int) -> tuple[float, float]:
     fit, moments = bj.fit, []
     began = time.perf_counter()
     fitted = fit(
-        data, STATES, seed=seed, report=lambda _, v: moments.append((time.perf_counter(), v))
+        data, STATES, seed=seed, progress=lambda _, v: moments.append((time.perf_counter(), v))
     )
     reached = [moment - began for moment, value in moments if value >= goal]
     return reached[0] if fitted.log_likelihood >= goal else LIMIT, time.perf_counter() - began

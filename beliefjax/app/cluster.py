@@ -3,17 +3,23 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import fields
+from functools import partial
+from importlib.metadata import version
+from typing import Any
 
 import jax
 
 from beliefjax.app.tasks import SharedTask, Task
 from beliefjax.compute.devices import on_devices
-from beliefjax.compute.processes import together
+from beliefjax.compute.processes import SharedError, together
 from beliefjax.errors import InputError
 from beliefjax.formats import files
+from beliefjax.formats.tables.writing import table_writer
 
 _PATIENCE = 30
 """Seconds of silence after which a process counts as lost."""
+_PERSONAL = ("json", "timings", "devices", "coordinator", "process")
 
 
 def _join(task: SharedTask) -> None:
@@ -42,10 +48,23 @@ def _join(task: SharedTask) -> None:
     output = os.dup(1)
     os.dup2(2, 1)
     try:
-        together(tuple)
+        own = {f.name: getattr(task, f.name) for f in fields(task) if f.name not in _PERSONAL}
+        own |= {"task": type(task).__name__, "version": version("beliefjax")}
+        first, *others = together(lambda: own)
     finally:
         os.dup2(output, 1)
         os.close(output)
+    for index, other in enumerate(others, 1):
+        for key in first:
+            if first[key] != other.get(key):
+                raise InputError(
+                    f"{key} is {first[key]} in process 0, and {other.get(key)} in process {index}; "
+                    "all must run the same command"
+                )
+
+
+def _fail(error: InputError) -> None:
+    raise error
 
 
 @contextmanager
@@ -54,8 +73,14 @@ def placed(task: Task) -> Iterator[None]:
     if isinstance(task, SharedTask):
         _join(task)
     count = None if task.devices == "all" else task.devices
-    with nullcontext() if task.devices is None else on_devices(count):
-        yield
+    try:
+        with nullcontext() if task.devices is None else on_devices(count):
+            yield
+    except InputError as error:
+        if jax.process_count() > 1 and not isinstance(error, SharedError):
+            # The others hear of it when they next wait for this one.
+            together(partial(_fail, error))
+        raise
     # None may begin to shut down while the first still writes.
     together(tuple)
 
@@ -65,9 +90,9 @@ def leads() -> bool:
     return jax.process_index() == 0
 
 
-def own_part(out: str | None) -> str | None:
+def _own_part(out: str) -> str:
     """With several processes, `beliefs.parquet` is a folder, and each writes one file in it."""
-    if out is None or jax.process_count() == 1:
+    if jax.process_count() == 1:
         return out
     suffix, count = files.extension(out) + ".gz" * out.lower().endswith(".gz"), jax.process_count()
     try:
@@ -75,6 +100,14 @@ def own_part(out: str | None) -> str | None:
     except OSError as error:
         raise InputError(f"{out}: cannot be made a folder: {error.strerror}") from None
     ending = f"-of-{count}{suffix}"
-    if others := [x for x in os.listdir(out) if x.startswith("part-") and ending not in x]:
+    if others := [x for x in os.listdir(out) if x.startswith("part-") and not x.endswith(ending)]:
         raise InputError(f"{out}: it holds {others[0]}, from another run; name an empty folder")
     return os.path.join(out, f"part-{jax.process_index()}{ending}")
+
+
+@contextmanager
+def part_writer(out: str, entries: Any = None) -> Iterator[Any]:
+    """`table_writer`, for this process's part. None replaces an old part until all are whole."""
+    with table_writer(_own_part(out), entries) as append:
+        yield append
+        together(tuple)

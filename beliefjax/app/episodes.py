@@ -9,14 +9,14 @@ import jax
 import numpy as np
 import pyarrow as pa
 
-from beliefjax.app.cluster import own_part
+from beliefjax.app.cluster import part_writer
 from beliefjax.app.terminal import Report, Terminal, as_json
 from beliefjax.belief.filtering import filter_histories, initial_belief
 from beliefjax.compute.chunks import bucket
 from beliefjax.compute.devices import held
 from beliefjax.compute.processes import together
 from beliefjax.compute.streams import ahead
-from beliefjax.formats.tables.writing import table_writer, vectors
+from beliefjax.formats.tables.writing import vectors
 from beliefjax.model.log import Log, batches, some
 from beliefjax.model.pomdp import POMDP
 from beliefjax.model.streamed import StreamedLog, joined
@@ -120,8 +120,7 @@ class Results(ExitStack):
         super().__init__()
         self._model, self._out, self._terminal = model, out, terminal
         entries = {"belief": model.states, "q_values": model.actions}
-        part = own_part(out)
-        self._append = None if part is None else self.enter_context(table_writer(part, entries))
+        self._append = None if out is None else self.enter_context(part_writer(out, entries))
         self._spool = tempfile.TemporaryFile() if json else None  # noqa: SIM115
         self._shown: list[dict[str, Any]] = []
         self._first_impossible = ""

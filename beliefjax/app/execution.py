@@ -4,14 +4,15 @@ import os
 import warnings
 from dataclasses import fields
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from beliefjax.app import cluster
 from beliefjax.app.tasks import WRITTEN, Filter, Plan, Simulate, Task
 from beliefjax.app.terminal import Report, Terminal
 from beliefjax.errors import InputError
-from beliefjax.formats.files import extension, require_writable
-from beliefjax.reports.page import Section, write_page
+from beliefjax.formats.files import TABLES, extension, require_writable
+from beliefjax.reports.page import Section, require_page_name, write_page
 
 
 def _name(task: Task) -> str:
@@ -26,8 +27,8 @@ def command_of(task: Task) -> Any:
 def _require_outputs(task: Task) -> None:
     """Each can be written, and is no other file of the task."""
     paths = {f.name: x for f in fields(task) if isinstance(x := getattr(task, f.name), str)}
-    if task.report is not None and extension(task.report) not in (".html", ".htm"):
-        raise InputError(f"{task.report}: a report's name must end in .html")
+    if task.report is not None:
+        require_page_name(task.report)
     for key in [key for key in WRITTEN if key in paths]:
         out = paths.pop(key)
         for name, path in paths.items():
@@ -39,6 +40,9 @@ def _require_outputs(task: Task) -> None:
                 raise InputError(
                     f"{out}: this is also the {name}; write the result to another file"
                 )
+        log = Path(paths.get("log", os.devnull)).resolve()
+        if log.is_dir() and extension(out) in TABLES and Path(out).resolve().is_relative_to(log):
+            raise InputError(f"{out}: this would be a part of the log; write the result elsewhere")
         # These open theirs first, and with several processes it is a folder.
         if not (key == "out" and isinstance(task, Filter | Plan | Simulate)):
             require_writable(out)

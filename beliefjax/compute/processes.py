@@ -14,6 +14,10 @@ from beliefjax.errors import InputError, LostProcessError
 T = TypeVar("T")
 
 
+class SharedError(InputError):
+    """Bad input that every process has heard of."""
+
+
 def share(items: Sequence[T]) -> Sequence[T]:
     """This process's stretch of them."""
     index, count = jax.process_index(), jax.process_count()
@@ -50,7 +54,7 @@ def together(work: Callable[[], T], shared: bool = True) -> list[T]:
     try:
         own: T | InputError = work()
     except InputError as error:
-        own = InputError(str(error))
+        own = SharedError(str(error))
     found = [pickle.loads(message) for message in _gathered(pickle.dumps(own))]
     for one in found:
         if isinstance(one, InputError):

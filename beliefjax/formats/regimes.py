@@ -13,7 +13,7 @@ from beliefjax.regimes.terms import Design
 VERSION = 1
 
 
-def save_regime(regime: Regime, path: files.Location) -> None:
+def save_regime(path: files.Location, regime: Regime) -> None:
     """Write it as `.npz`, whatever the name."""
     stages, arrays = [], {}
     for k, rule in enumerate(rules_of(regime)):

@@ -84,7 +84,7 @@ def fit_parameters(
     tolerance: float = TOLERANCE,
     seed: int = 0,
     checkpoint: Store | None = None,
-    report: Callable[[int, float], None] | None = None,
+    progress: Callable[[int, float], None] | None = None,
 ) -> Fitted:
     """The pytree for which `build(parameters)` makes the logs most likely.
 
@@ -93,7 +93,9 @@ def fit_parameters(
     `behaviour` is a table [S,A], or a function like `build` that gives one. `prior` is as for
     `fit`, or a function from the parameters to a log-density.
     """
-    settings = Settings(restarts, optimizer, batch_size, steps, tolerance, seed, checkpoint, report)
+    settings = Settings(
+        restarts, optimizer, batch_size, steps, tolerance, seed, checkpoint, progress
+    )
     source, dtype = samples.source_of(logs), validation.chosen_dtype(None)
     if covariates is not None and (source.stream is not None or source.shared):
         raise InputError("covariates need a log in memory, in one process; see read_log")

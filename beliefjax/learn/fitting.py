@@ -129,7 +129,7 @@ def fit(
     tolerance: float = TOLERANCE,
     seed: int = 0,
     checkpoint: Store | None = None,
-    report: Callable[[int, float], None] | None = None,
+    progress: Callable[[int, float], None] | None = None,
 ) -> Fitted:
     """The most likely model for a `Log`, `StreamedLog`, `Histories` or passive sequences.
 
@@ -140,7 +140,9 @@ def fit(
     state, or "fit". The states are ordered and named like those of `reference`. A
     `decision_weight` gives up likelihood for what the model's own plan would earn.
     """
-    settings = Settings(restarts, optimizer, batch_size, steps, tolerance, seed, checkpoint, report)
+    settings = Settings(
+        restarts, optimizer, batch_size, steps, tolerance, seed, checkpoint, progress
+    )
     source, like, dtype = (
         samples.source_of(logs),
         initial or reference,

@@ -58,7 +58,7 @@ class Settings:
     tolerance: float = TOLERANCE
     seed: int = 0
     checkpoint: Store | None = None
-    report: Callable[[int, float], None] | None = None
+    progress: Callable[[int, float], None] | None = None
 
     def __post_init__(self) -> None:
         for name, least in (("restarts", 1), ("batch_size", 1), ("steps", 0), ("seed", 0)):
@@ -213,9 +213,9 @@ def _raced(
                 np.fmax.at(scouted, now.field.origins, now.field.values)
             if store is not None:
                 store.save(identity, now, last=False)
-            if settings.report is not None:
+            if settings.progress is not None:
                 best = now.field.values.max()
-                settings.report(
+                settings.progress(
                     now.steps,
                     float(best if now.round < 0 else now.leaders.values.max(initial=best)),
                 )

@@ -40,3 +40,14 @@ class Names:
     observations: tuple[str, ...] | None = None
     visible: int = 1
     """The values of POMDPX's fully observed variables, by which SARSOP's policies are split."""
+
+
+def require_same_order(whose: str, own: Names, model: Names) -> None:
+    """Refuse the model's own labels in another order, which would swap their meanings."""
+    for kind in ("actions", "observations", "states"):
+        labels, theirs = getattr(own, kind) or (), getattr(model, kind) or ()
+        if labels != theirs and set(labels) == set(theirs):
+            raise InputError(
+                f"{whose} {kind} are in another order ({listing(labels)}) than the model's; "
+                "a fit takes a model's order if that is its reference"
+            )

@@ -50,7 +50,10 @@ def faults(columns: Any) -> list[tuple[np.ndarray, str]]:
 def check_valued(log: Log, episodes: int) -> None:
     """Refuse a log with no rewards, or of one episode."""
     if "reward" not in log._steps:
-        raise InputError("the log has no rewards; map their column with --columns reward=NAME")
+        raise InputError(
+            "the log has no rewards; map their column with --columns reward=NAME, and in Python "
+            "read the log with no model"
+        )
     if episodes < 2:
         raise InputError(
             "the log is one episode; give an episode column, or say that each row is one (bandit)"

@@ -10,6 +10,7 @@ from jaxtyping import Array, Int
 from beliefjax.belief.evidence import admit
 from beliefjax.errors import InputError
 from beliefjax.model.histories import UNSEEN, Histories
+from beliefjax.model.names import Names, require_same_order
 from beliefjax.model.pomdp import POMDP
 from beliefjax.planning.situation import Situation
 
@@ -31,6 +32,8 @@ class GraphPolicy:
     _rewards: int = field(metadata={"static": True})
     """How many reward values there are to see; 1 where they are not evidence."""
     horizon: int | None = field(metadata={"static": True})
+    _names: Names = field(default=Names(), metadata={"static": True})
+    """Those of the model that it was solved for."""
     uses_belief = False
 
     def _start(self, observation: Array) -> Array:
@@ -60,6 +63,7 @@ class GraphPolicy:
 
     def check(self, model: POMDP, steps: int) -> None:
         """See `Policy`."""
+        require_same_order("the policy's", self._names, model.names)
         if self._rewards > 1:
             raise InputError("this graph goes by rewards too; act by the policy's vectors instead")
         if len(self._starts) != (count := model.kernel.sizes[2]) + 1:

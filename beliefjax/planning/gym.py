@@ -1,5 +1,6 @@
 """A model as a Gymnasium environment, and a wrapper that tracks its belief."""
 
+from dataclasses import replace
 from typing import Any
 
 import gymnasium
@@ -12,6 +13,7 @@ from beliefjax.errors import InputError
 from beliefjax.model.banks import Sampler
 from beliefjax.model.dense import Dense
 from beliefjax.model.histories import UNSEEN
+from beliefjax.model.names import require_same_order
 from beliefjax.model.pomdp import POMDP
 from beliefjax.model.validation import whole_number
 from beliefjax.planning.simulation import reward_of
@@ -82,6 +84,9 @@ class BeliefWrapper(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         gymnasium.utils.RecordConstructorArgs.__init__(self, model=model, _disable_deepcopy=True)
         gymnasium.Wrapper.__init__(self, env)
         self._model = _require(getattr(env.unwrapped, "model", None) if model is None else model)
+        if isinstance(env.unwrapped, ModelEnv):
+            own = replace(env.unwrapped.model.names, states=None)
+            require_same_order("the environment's", own, self._model.names)
         actions, states, observations = self._model.kernel.sizes
         spaces = [gymnasium.spaces.Discrete(n) for n in (actions, observations, observations + 1)]
         if env.action_space != spaces[0] or env.observation_space not in spaces[1:]:

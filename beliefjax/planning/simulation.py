@@ -1,5 +1,6 @@
 """Episodes drawn from a model under a policy, all at once."""
 
+import warnings
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -16,6 +17,7 @@ from beliefjax.compute.devices import spread, working
 from beliefjax.errors import InputError
 from beliefjax.model.banks import Sampler
 from beliefjax.model.dense import Dense
+from beliefjax.model.fingerprint import fingerprint, same_model
 from beliefjax.model.histories import UNSEEN, Histories
 from beliefjax.model.kernels import Drawn
 from beliefjax.model.names import Names
@@ -23,6 +25,7 @@ from beliefjax.model.pomdp import POMDP
 from beliefjax.model.validation import SUM_TOLERANCE, whole_number
 from beliefjax.planning.policies import TabularPolicy, tabular_policy
 from beliefjax.planning.situation import Policy, Situation
+from beliefjax.planning.vectorpolicy import VectorPolicy
 from beliefjax.shown import Shown
 
 _BELIEF_ENTRIES = 2**19
@@ -172,6 +175,19 @@ def simulate_part(
     return result
 
 
+def _doubt_states(policy: VectorPolicy, model: POMDP) -> None:
+    """A fit's states come in any order, and only names can show that they are the model's."""
+    policy.check(model, 0)
+    if policy._names.states == model.names.states or not is_concrete((policy, model)):
+        return
+    if len(policy._model) and not same_model(policy._model, fingerprint(model)):
+        warnings.warn(
+            "the policy was solved for another model, and acts wrongly unless the states match, in "
+            "order; solution.graph needs no such match, and fit(reference=) makes one",
+            stacklevel=3,
+        )
+
+
 def simulate(
     model: POMDP, key: Array | int, episodes: int, steps: int, policy: Policy | None = None
 ) -> Simulated:
@@ -180,6 +196,8 @@ def simulate(
     An episode depends on the key and its own number alone, so a larger run extends a smaller one.
     """
     episodes, steps = whole_number("episodes", episodes, 1), whole_number("steps", steps)
+    if isinstance(policy, VectorPolicy):
+        _doubt_states(policy, model)
     if jnp.ndim(key) == 0 and not jnp.issubdtype(jnp.asarray(key).dtype, jax.dtypes.prng_key):
         key = jax.random.key(key)
     return simulate_part(model, jnp.asarray(key), np.arange(episodes), episodes, steps, policy)

@@ -1,6 +1,6 @@
 """A policy as alpha vectors: at a belief, take the action of the vector that is best there."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from beliefjax.compute.chunks import map_chunks
 from beliefjax.errors import InputError
 from beliefjax.model.fingerprint import UNKNOWN
 from beliefjax.model.histories import Histories
+from beliefjax.model.names import Names, require_same_order
 from beliefjax.model.pomdp import POMDP
 from beliefjax.model.validation import checked_beliefs
 from beliefjax.planning.situation import Situation
@@ -95,6 +96,8 @@ class VectorPolicy:
     """Whether `value` is known to be a "lower" or an "upper" bound on the optimal value."""
     _model: Any = field(default_factory=lambda: UNKNOWN)
     """The fingerprint of the model for which `bound` was proven."""
+    _names: Names = field(default=Names(), metadata={"static": True})
+    """Those of the model that it was solved for."""
     uses_belief = True
 
     def _best(self, beliefs: Any, step: Any) -> tuple[Array, Array]:
@@ -104,7 +107,7 @@ class VectorPolicy:
         elif is_concrete(step) and not (np.min(step) >= 0 and np.max(step) < self.horizon):
             wrong = np.min(step) if np.min(step) < 0 else np.max(step)
             raise InputError(f"the policy has the steps 0 to {self.horizon - 1}, and not {wrong}")
-        return _best(self, beliefs, jnp.asarray(step, jnp.int32))
+        return _best(replace(self, _names=Names()), beliefs, jnp.asarray(step, jnp.int32))
 
     def act(self, beliefs: Any, step: Any = 0) -> Int[Array, " *batch"]:
         """The action for beliefs [..., S]. `step`, one number or [...], counts actions taken."""
@@ -116,11 +119,13 @@ class VectorPolicy:
 
     def act_after(self, model: POMDP, logs: Histories) -> Int[Array, " batch"]:
         """The action that follows each history; -1 for an impossible one."""
+        self.check(model, 0)
         filtered = filter_histories(model, logs)
         return jnp.where(filtered.impossible_at < 0, self.act(filtered.belief, logs.lengths), -1)
 
     def check(self, model: POMDP, steps: int) -> None:
         """See `Policy`."""
+        require_same_order("the policy's", self._names, model.names)
         actions, states, _ = model.kernel.sizes
         if self._floor.shape[1] != states:
             raise InputError(

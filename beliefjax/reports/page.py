@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, tostring
 
+from beliefjax.errors import InputError
 from beliefjax.formats import files
 from beliefjax.reports.text import printable
 
@@ -85,6 +86,12 @@ def _section(section: Section, heading: str) -> Element:
 def fragment(section: Section) -> str:
     """For another's page."""
     return tostring(_section(section, "strong"), "unicode", method="html")
+
+
+def require_page_name(path: files.Location) -> None:
+    """So that no slip replaces another kind of file."""
+    if files.extension(path) not in (".html", ".htm"):
+        raise InputError(f"{path}: a report's name must end in .html")
 
 
 def write_page(path: files.Location, title: str, sections: Iterable[Section]) -> None:

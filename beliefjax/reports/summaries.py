@@ -12,6 +12,7 @@ from beliefjax.formats.files import Location
 from beliefjax.learn.fitted import Fitted
 from beliefjax.model.histories import Histories
 from beliefjax.model.kernels import JointKernel
+from beliefjax.model.log import Log
 from beliefjax.model.names import listing
 from beliefjax.model.pomdp import POMDP
 from beliefjax.offline.improvement import Improved
@@ -19,7 +20,7 @@ from beliefjax.offline.results import Evaluation
 from beliefjax.planning.exact import Planned
 from beliefjax.planning.simulation import Simulated
 from beliefjax.regimes.results import LearnedRegime, RegimeValue
-from beliefjax.reports.page import Section, fragment, write_page
+from beliefjax.reports.page import Section, fragment, require_page_name, write_page
 from beliefjax.reports.tables import checked_model, table
 from beliefjax.reports.text import span
 from beliefjax.shown import Shown
@@ -65,6 +66,8 @@ def _head(found: Any, model: POMDP | None) -> tuple[list[dict[str, Any]], list[s
         if (first := jax.tree.leaves(found)[0]).ndim > 1 and len(first) > _ROWS:
             said = [f"These are the first rows, of a batch of {len(first):,}."]
             found = jax.tree.map(lambda leaf: leaf[:_ROWS], found)
+    elif isinstance(found, Log):
+        return [], [repr(found)]
     elif not isinstance(found, Fitted):
         most = 10 * _ROWS
     try:
@@ -102,6 +105,7 @@ def save_report(
     for beliefs and for a policy's graph.
     """
     model = checked_model(model)
+    require_page_name(path)
     named = [
         pair for one in results for pair in (one.items() if isinstance(one, dict) else [("", one)])
     ]

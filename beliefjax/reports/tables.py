@@ -9,11 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from beliefjax.belief.filtering import Filtered
+from beliefjax.compute.ragged import ranges
 from beliefjax.errors import InputError, needing
 from beliefjax.formats.logs.writer import log_table
 from beliefjax.formats.tables.writing import labelled
 from beliefjax.learn.fitted import Fitted
 from beliefjax.model.histories import Histories
+from beliefjax.model.log import Log
 from beliefjax.model.names import Names
 from beliefjax.model.pomdp import POMDP
 from beliefjax.offline.improvement import Improved
@@ -78,10 +80,33 @@ def _(found: Planned, model: POMDP | None) -> pa.Table:
 
 @table.register
 def _(found: Histories | Simulated, model: POMDP | None) -> pa.Table:
+    logs = found.histories if isinstance(found, Simulated) else found
+    used = {"actions": logs.actions, "observations": logs.next_observations}
+    used |= {"states": found.states} if isinstance(found, Simulated) else {}
+    for kind, indices in used.items() if model else ():
+        if (most := np.max(np.asarray(indices), initial=0)) >= len(getattr(model, kind)):
+            raise InputError(f"the histories' {kind} run to {most}, past the model's")
     rows = log_table(Names() if model is None else model.names, found)
     if isinstance(found, Simulated) and found.states.shape[1] > 1:
         hidden = labelled(np.asarray(found.states)[:, :-1], model.states if model else None)
         return rows.add_column(2, "true_state", hidden)
+    return rows
+
+
+@table.register
+def _(found: Log, model: POMDP | None) -> pa.Table:
+    if found.passive:
+        raise InputError("a passive log has no table of steps; read its file as a data frame")
+    own = Names(None, found.actions or None, found.observations or None)
+    rows = log_table(own, found.histories)
+    rows = rows.set_column(0, "episode", pa.array(found.episodes[rows["episode"].to_numpy()]))
+    for role in sorted(found._steps.keys() & {"propensity", "target_probability"}):
+        # An episode of no steps has one row.
+        ends = np.cumsum(found.lengths)[found.lengths == 0]
+        values = np.insert(
+            found._steps[role][ranges(found._offsets, found.lengths)[1]], ends, np.nan
+        )
+        rows = rows.append_column(role, pa.array(values, from_pandas=True))
     return rows
 
 

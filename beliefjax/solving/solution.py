@@ -1,6 +1,6 @@
 """What solving gives, and the way between it and the solver's own coordinates."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -48,6 +48,16 @@ class Solution(Shown):
     def __repr__(self) -> str:
         bounds = f"lower={self.lower:.8g}, upper={self.upper:.8g}, stopped={self.stopped!r}"
         return f"Solution({bounds}, policy={self.policy})"
+
+
+def named(solution: Solution, model: POMDP) -> Solution:
+    """With policies that know this model's labels, and so refuse them in another order."""
+    policy, graph = solution.policy, solution.graph
+    return replace(
+        solution,
+        policy=replace(policy, _names=model.names),
+        graph=replace(graph, _names=replace(model.names, states=None)),
+    )
 
 
 def idle(model: POMDP, horizon: int | None) -> tuple[VectorPolicy, GraphPolicy, float, float]:

@@ -180,13 +180,13 @@ def solve(
     memory: float = MEMORY,
     seed: int = 0,
     resume: Solution | None = None,
-    report: Callable[[float, float, float], None] | None = None,
+    progress: Callable[[float, float, float], None] | None = None,
 ) -> Solution:
     """Bound the optimal value at the start from both sides, and find a policy that earns the lower.
 
     It stops when the bounds are within `gap` (0.001, or 1e-8 if `exact`), after `time` seconds,
     before it has taken `memory` GiB, or on Ctrl-C. `resume` goes on from an earlier solution.
-    `report` hears the seconds and both bounds many times a second.
+    `progress` hears the seconds and both bounds many times a second.
     """
     gap = (EXACT_GAP if exact else GAP) if gap is None else gap
     _check(model, time, gap, memory)
@@ -199,8 +199,8 @@ def solve(
         row = (limits.elapsed, *run.bounds)
         if not trace or (row[1:] != trace[-1][1:] and row[0] > (1 + _TRACE_EVERY) * trace[-1][0]):
             trace.append(row)
-        if report is not None:
-            report(*row)
+        if progress is not None:
+            progress(*row)
 
     limits, marks = Limits(time, memory * 2**30, pulse), fingerprint(model)
     if resume is not None and not (
@@ -219,4 +219,5 @@ def solve(
             stopped = stop.args[0]
         except KeyboardInterrupt:
             stopped = "interrupt"
-    return run.result(stopped, np.array([*trace, (limits.elapsed, *run.bounds)]), marks)
+    found = run.result(stopped, np.array([*trace, (limits.elapsed, *run.bounds)]), marks)
+    return stored.named(found, model)

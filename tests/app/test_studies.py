@@ -2,6 +2,7 @@ import csv
 import json
 import shutil
 import tomllib
+import zlib
 from pathlib import Path
 
 import filelock
@@ -56,7 +57,8 @@ def test_a_chain_gives_what_its_commands_give_and_has_a_page(program):
     found = program.json(f"run {write(CHAIN)}")
     for case in found["cases"]:
         seed, horizon = case["seed"], case["settings"]["plan.horizon"]
-        alone = program.json(f"simulate tiger --episodes 8 --steps 2 --seed {seed} --out x.csv")
+        own = seed + 10**6 * (zlib.crc32(b"log") % 10**6)
+        alone = program.json(f"simulate tiger --episodes 8 --steps 2 --seed {own} --out x.csv")
         assert case["tasks"]["log"] == alone
         each = [
             x["value"] for x in program.json(f"plan tiger x.csv --horizon {horizon}")["episodes"]
@@ -88,6 +90,13 @@ def test_tasks_of_one_case_do_not_share_their_draws(program):
     write('model = "tiger"\nepisodes = 8\nsteps = 2\n' + task.format("a") + task.format("b"))
     assert len(set(values(program.json("run a.toml")))) == 2
     assert len(set(values(program.json("run a.toml --set a.seed=3 --set b.seed=3")))) == 1
+
+
+def test_a_shared_horizon_leaves_the_logging_policy_alone_and_discounts_are_compared(program):
+    write(CHAIN.replace("plan.horizon", "horizon"))
+    said = program("run a.toml --set plan.discount=0.5 --set seeds=1").out
+    assert "discounts differ (log 0.95, plan 0.5)" in said
+    assert "horizon" not in json.loads(Path("runs/a/run.json").read_text())["jobs"]["log/1"]
 
 
 def test_the_command_line_changes_keys(program):
@@ -173,7 +182,12 @@ def test_a_finished_run_is_replaced_only_when_asked(program):
         "run a.toml --folder runs/a --overwrite --set log=runs/a/results.csv"
     )
     assert contents("runs/a") == before
-    program("run a.toml --overwrite --set sweep.horizon=[3]")
+    assert "say which" in program.refusal("run a.toml --overwrite")
+    said = program.refusal("run a.toml --folder runs/a --overwrite --set log=a.toml")
+    assert "kept in runs/a/.replaced" in said
+    assert Path("runs/a/.replaced/results.csv").read_bytes() == before[Path("runs/a/results.csv")]
+    program("run a.toml --folder runs/a --overwrite --set sweep.horizon=[3]")
+    assert not Path("runs/a/.replaced").exists()
     assert tomllib.loads(Path("runs/a/config.toml").read_text())["sweep"] == {"horizon": [3]}
     assert not Path("runs/a/plan/2").exists()
     assert Path("runs/a/plan/3/notes.txt").read_text() == "mine"

@@ -13,12 +13,12 @@ SAMPLE = Path(__file__).parents[1] / "samples" / "checkpoint-1.npz"
 
 
 def killed(path, at, **options):
-    def report(steps, _):
+    def progress(steps, _):
         if steps == at:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        bj.fit(SEQUENCES, 2, checkpoint=bj.Checkpoint(path), report=report, **options)
+        bj.fit(SEQUENCES, 2, checkpoint=bj.Checkpoint(path), progress=progress, **options)
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,11 @@ def test_a_killed_fit_resumes_to_the_same_result(tmp_path, options):
     for at in (3, 9, whole.steps // 2, whole.steps - 2):
         killed(path, at, **options)
     resumed = bj.fit(
-        SEQUENCES, 2, checkpoint=bj.Checkpoint(path), report=lambda n, _: heard.append(n), **options
+        SEQUENCES,
+        2,
+        checkpoint=bj.Checkpoint(path),
+        progress=lambda n, _: heard.append(n),
+        **options,
     )
     assert (heard[0], resumed.steps) == (whole.steps - 2, whole.steps)
     assert_allclose(resumed.parameters["emission"], whole.parameters["emission"], atol=1e-7)
@@ -47,7 +51,7 @@ def test_version_1_opens_and_one_of_another_fit_is_kept(tmp_path):
             bj.fit(sequences, 2, restarts=2, seed=seed, checkpoint=checkpoint)
     assert (tmp_path / SAMPLE.name).read_bytes() == SAMPLE.read_bytes()
     fitted = bj.fit(
-        SEQUENCES, 2, restarts=2, checkpoint=checkpoint, report=lambda *r: heard.append(r)
+        SEQUENCES, 2, restarts=2, checkpoint=checkpoint, progress=lambda *r: heard.append(r)
     )
     assert heard[0] == (9, pytest.approx(np.load(SAMPLE)["field.values"].max()))
     assert fitted.converged

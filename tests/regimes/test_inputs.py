@@ -116,7 +116,7 @@ ADVICE = {"first": ["talk", "pill", "talk", "pill"], "second": ["switch", "add",
 
 def test_a_regime_reads_as_rules_and_survives_saving(tmp_path):
     regime = learn(clinic()).regime
-    bj.save_regime(regime, tmp_path / "r.npz")
+    bj.save_regime(tmp_path / "r.npz", regime)
     loaded = bj.load_regime(tmp_path / "r.npz")
     assert str(loaded) == str(regime)
     assert "give talk if age < 4" in str(regime)

@@ -162,3 +162,21 @@ def test_a_spreadsheet_runs_no_label_or_swept_value(program, tiger):
     for name in ("results.csv", "plan/1/plan.csv"):
         with open(f"runs/a/{name}", encoding="utf-8") as file:
             assert not any(cell.startswith("=") for row in csv.reader(file) for cell in row)
+
+
+def test_labels_in_another_order_are_refused(tiger, solution):
+    other = tiger.with_names(actions=ACTIONS[::-1])
+    for call in (
+        lambda: bj.simulate(other, 0, 2, 2, solution.policy),
+        lambda: bj.simulate(other, 0, 2, 2, solution.graph),
+        lambda: solution.plot("graph", other),
+        lambda: bj.observe_belief(bj.gym_env(tiger), other),
+    ):
+        with pytest.raises(bj.InputError, match="actions are in another order"):
+            call()
+
+
+def test_a_log_s_frame_has_its_own_labels():
+    columns = {"episode": ["a", "b", "b"], "step": [0, 0, 1], "action": ["y", "x", "y"]}
+    columns |= {"next_observation": ["p", "q", "q"], "propensity": [0.1, 0.2, 0.3]}
+    assert bj.read_log(pa.table(columns)).to_frame(library="pyarrow").to_pydict() == columns

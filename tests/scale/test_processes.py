@@ -31,11 +31,12 @@ def pair(program, tmp_path_factory):
     started, cache = [], tmp_path_factory.getbasetemp() / "compiled"
     settings = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_COMPILATION_CACHE_DIR": str(cache)}
 
-    def start(line):
+    def start(line, *own):
         with socket.create_server(("127.0.0.1", 0)) as free:
             line += f" --json --coordinator 127.0.0.1:{free.getsockname()[1]} --processes 2"
         for index in "01":
             words = [sys.executable, "-c", PROGRAM, *line.split(), "--process", index]
+            words += own if index == "1" else ()
             pipes = dict.fromkeys(["stdout", "stderr"], subprocess.PIPE)
             started.append(subprocess.Popen(words, env=settings, text=True, **pipes))
         return started[-2:]
@@ -66,6 +67,12 @@ def split(cut):
     rows = pd.read_csv("a.csv")
     rows[:cut].to_csv("log/0.csv", index=False)
     rows[cut:].to_csv("log/1.csv", index=False)
+
+
+def test_processes_that_were_given_other_arguments_say_so(pair):
+    for process in pair("simulate tiger", "--seed", "2"):
+        assert "seed is 0 in process 0, and 2" in process.communicate(timeout=200)[1]
+        assert process.returncode == 2
 
 
 def test_an_episode_in_the_files_of_both_is_refused_by_both(program, pair):

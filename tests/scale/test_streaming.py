@@ -113,3 +113,23 @@ def test_commands_give_the_same_in_pieces(line, program, tmp_path, monkeypatch):
     expected = program.json(line.replace("log", "a.csv"))
     monkeypatch.setattr(reader, "ROWS_IN_A_PIECE", 30)
     assert program.json(line) == expected
+
+
+@pytest.mark.parametrize("keys", [["episode"], ["action", "step"]])
+def test_partitions_and_links_hold_their_columns_and_rows(keys, tmp_path):
+    model = bj.load_model("tiger")
+    run = bj.simulate(model, 0, episodes=5, steps=3)
+    run.to_frame(model).to_parquet(tmp_path / "real", partition_cols=keys)
+    (tmp_path / "log").mkdir()
+    for name in "ab":
+        (tmp_path / "log" / name).symlink_to(tmp_path / "real")
+    found = bj.read_log(tmp_path / "log", model).histories
+    assert found.actions.tolist() == run.histories.actions.tolist()
+    assert found.next_observations.tolist() == run.histories.next_observations.tolist()
+
+
+def test_a_result_is_not_written_into_its_log(program, tmp_path):
+    (tmp_path / "log").mkdir()
+    program("simulate tiger --episodes 5 --steps 3 --out log/a.csv")
+    for name in "ab":
+        assert "part of the log" in program.refusal(f"filter tiger log --out log/{name}.csv")

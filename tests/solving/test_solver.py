@@ -24,7 +24,7 @@ def ticking(monkeypatch):
 
 def test_it_stops_on_time_and_the_trace_only_tightens(ticking):
     heard = []
-    found = bj.solve(bj.load_model(HARD), time=5, report=lambda *row: heard.append(row))
+    found = bj.solve(bj.load_model(HARD), time=5, progress=lambda *row: heard.append(row))
     seconds, lower, upper = found.trace.T
     assert (found.stopped, lower[-1], upper[-1]) == ("time", found.lower, found.upper)
     assert 5 <= seconds[-1] < 5.01

@@ -36,9 +36,9 @@ def _row(name: str, value: float | None, ends: Any) -> dict[str, Any]:
     return {"estimator": name, "value": value, "lower": ends[0], "upper": ends[1]}
 
 
-def described(found: Evaluation, terminal: Terminal) -> Report:
+def described(found: Evaluation, discount: float, terminal: Terminal) -> Report:
     """The report, with its warnings said."""
-    values: dict[str, Any] = {"identified": found.identified}
+    values: dict[str, Any] = {"identified": found.identified, "discount": discount}
     rows = [_row(name, one.value, one.interval) for name, one in found.estimates.items()]
     if found.identified:
         values["estimates"] = {name: as_values(one) for name, one in found.estimates.items()}
@@ -61,7 +61,7 @@ def described(found: Evaluation, terminal: Terminal) -> Report:
         "warnings": found.warnings,
         "assumptions": found.assumptions,
     }
-    lines += [f"the logged policy's own value: {in_words(found.logged)}"]
+    lines += [f"the logged policy's own value: {in_words(found.logged)}", f"discount: {discount:g}"]
     for warning in found.warnings:
         terminal.warn(warning)
     lines += [f"Assumed: {one}" for one in found.assumptions]
@@ -129,7 +129,7 @@ def run(task: Evaluate, terminal: Terminal) -> Report:
     log = streamed(task.log, valuing(task, model), terminal)
     with terminal.timing("evaluating"):
         every = evaluate(log, targets, model=model, **options)
-        report = described(found := every["target"], terminal)
+        report = described(found := every["target"], task.discount, terminal)
         if task.gamma is not None and "snpdis" in found.estimates:
             _add_sensitivity(report, found, task.gamma)
     if task.out is not None and leads():

@@ -148,7 +148,7 @@ def run(task: Fit, terminal: Terminal) -> Report:
             "initial": initial,
             "reference": reference,
             "behaviour": behaviour,
-            "report": show,
+            "progress": show,
         }
         fitted, compared = _fitted(task, log, [tuple(states)] if states else counts, options)
         errors = standard_errors(fitted) if task.errors else None
@@ -157,6 +157,7 @@ def run(task: Fit, terminal: Terminal) -> Report:
     values = {key: getattr(fitted, key) for key in (*keys, "steps", "assumption", "uninformed")}
     values |= {
         "states": len(model.states),
+        "discount": float(str(model.discount)),
         "parameters": {k: v.tolist() for k, v in tables.items()},
     }
     values["names"] = {kind: getattr(model, kind) for kind in ("states", "actions", "observations")}
@@ -165,6 +166,7 @@ def run(task: Fit, terminal: Terminal) -> Report:
         f"with {fitted.free_parameters:,} free parameters",
         f"{'Converged' if fitted.converged else 'Not converged'}; {fitted.reached_best} of the "
         f"{min(fitted.restarts, FINALISTS)} best of {fitted.restarts} starts reached this value.",
+        f"Its discount is {model.discount:.7g}, which no log can show; --discount sets it.",
         *fitted.notes,
     ]
     if compared:

@@ -23,7 +23,7 @@ def run(task: Improve, terminal: Terminal) -> Report:
     keys = ("method", "discount", "horizon", "held_out", "seed")
     with terminal.timing("improving"):
         found = improve(log, **{key: getattr(task, key) for key in keys})
-    report, gain = described(found.evaluation, terminal), found.gain
+    report, gain = described(found.evaluation, task.discount, terminal), found.gain
     report.values["gain"] = gain and as_values(gain)
     if gain is not None:
         report.facts[:0] = estimated({"gain": gain})

@@ -83,13 +83,18 @@ def run(task: Plan, terminal: Terminal) -> Report:
     else:
         order = [i for i in np.argsort(-chosen, kind="stable") if chosen[i]]
         lines = [f"mean value: {total / chosen.sum():.8g}"] if order else []
-        lines += [f"best actions: {listing([f'{names[i]}: {chosen[i]:,}' for i in order])}"]
+        counts = [f"{names[i]}: {chosen[i]:,}" for i in order]
+        lines += [f"best actions: {listing(counts)}"] if order else []
     lines += [] if planner.bound is None else [_BOUNDS[planner.bound]]
     if (later := getattr(leaves, "horizon", None)) is not None:
         lines.append(
             f"The values are for {task.horizon} + {later} decisions, with the leaves' own."
         )
-    values = {"horizon": task.horizon, "bound": planner.bound}
+    values = {
+        "horizon": task.horizon,
+        "bound": planner.bound,
+        "discount": float(str(model.discount)),
+    }
     report = results.report(values, ["action", "value"], lines)
     mean = [Quantity("value", total / chosen.sum())] if chosen.any() else []
     return replace(report, quantities=mean, subjects=first + report.subjects, model=model)

@@ -112,7 +112,7 @@ def run(task: tasks.Regime, terminal: Terminal) -> Report:
         report.quantities, report.facts = values_of(found), contrasts_of(found)
         report.subjects.append(found)
         if task.out is not None and found.regime is not None:
-            save_regime(found.regime, task.out)
+            save_regime(task.out, found.regime)
             report.lines.append(f"Wrote {task.out}.")
     if valued:
         _add_values(report, valued)

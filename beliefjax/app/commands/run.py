@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from beliefjax.app.arguments import Paths
+from beliefjax.app.arguments import Paths, plain_key
 from beliefjax.app.configs import read_tables, task_of
 from beliefjax.app.execution import execute
 from beliefjax.app.studies.outline import Outline, typed
@@ -27,7 +27,8 @@ def _changes(given: Run) -> list[tuple[str, Any]]:
         key, equals, value = setting.partition("=")
         if not equals:
             raise InputError(f"--set {setting}: write it as KEY=VALUE")
-        changes.append((key.strip(), typed(value.strip())))
+        is_text = plain_key(key) in ("folder", "title")
+        changes.append((key.strip(), value if is_text else typed(value.strip())))
     flags = {key: getattr(given, key) for key in ("folder", "report", "process")}
     return changes + [(key, value) for key, value in flags.items() if value is not None]
 

@@ -8,7 +8,7 @@ from operator import itemgetter
 import jax
 import numpy as np
 
-from beliefjax.app.cluster import own_part
+from beliefjax.app.cluster import part_writer
 from beliefjax.app.inputs import model_of
 from beliefjax.app.outputs import require_tables
 from beliefjax.app.tasks import Simulate
@@ -20,7 +20,6 @@ from beliefjax.errors import InputError
 from beliefjax.formats.behaviours import read_behaviour
 from beliefjax.formats.logs.writer import log_table
 from beliefjax.formats.policies.choice import read_policy
-from beliefjax.formats.tables.writing import table_writer
 from beliefjax.model.pomdp import POMDP
 from beliefjax.planning.costs import DEFAULT_LIMIT
 from beliefjax.planning.graphpolicy import GraphPolicy
@@ -57,8 +56,8 @@ def _policy(task: Simulate, model: POMDP) -> Policy | None:
         found = found.graph if task.graph else found.policy
     if isinstance(found, VectorPolicy) and len(found._model) and found.bound is None:
         warnings.warn(
-            f"{task.policy} was solved for another model or dtype; the states are taken to match, "
-            "in order; --graph needs no such match, and fit --reference makes one",
+            f"{task.policy} was solved for another model or dtype, and acts wrongly unless the "
+            "states match, in order; --graph needs no such match, and fit --reference makes one",
             stacklevel=1,
         )
     if task.graph and not isinstance(found, GraphPolicy):
@@ -93,8 +92,7 @@ def run(task: Simulate, terminal: Terminal) -> Report:
     most = max(held(_STEPS_AT_ONCE) // (steps * weight), min(32, _STEPS_AT_ONCE // steps), 1)
     size, moments = bucket(-(-len(own) // -(-len(own) // most))), (0, 0.0, 0.0)
     with ExitStack() as stack:
-        out = own_part(task.out)
-        append = None if out is None else stack.enter_context(table_writer(out))
+        append = None if task.out is None else stack.enter_context(part_writer(task.out))
         for first in own[::size]:
             count = min(size, own[-1] + 1 - first)
             numbers = np.minimum(np.arange(first, first + size), own[-1])
@@ -118,6 +116,7 @@ def run(task: Simulate, terminal: Terminal) -> Report:
         f"discounted by {model.discount:.7g}.",
     ]
     values = {"value": float(mean), "standard_error": error, "steps": steps}
+    values["discount"] = float(str(model.discount))
     lines += [f"Wrote {task.out}."] * (task.out is not None)
     value = Quantity("value", mean, mean - _Z * error, mean + _Z * error)
     report = Report(values, lines, quantities=[value], subjects=[shown], model=model)

@@ -42,12 +42,13 @@ def run(task: Solve, terminal: Terminal) -> Report:
             memory=task.memory,
             seed=task.seed,
             resume=None if task.resume is None else load_solution(task.resume, model),
-            report=show,
+            progress=show,
         )
     digits = 12 if found.upper - found.lower < 1e-6 else 7
     lines = [
         f"lower bound: {found.lower:.{digits}g}",
         f"upper bound: {found.upper:.{digits}g}",
+        f"discount: {model.discount:.7g}",
         f"Stopped after {found.trace[-1, 0]:.2f} s: {_REASONS[found.stopped]}.",
         f"The policy has {len(found.policy):,} vectors, and earns at least the lower bound.",
     ]
@@ -62,7 +63,8 @@ def run(task: Solve, terminal: Terminal) -> Report:
             save_or_spare(lambda path: save_policy(path, found, model), task.out)
         lines.append(f"Wrote {task.out}.")
     values = {"lower": found.lower, "upper": found.upper, "stopped": found.stopped}
-    more = {"vectors": len(found.policy), "everywhere": found.everywhere}
+    more: dict[str, float] = {"vectors": len(found.policy), "everywhere": found.everywhere}
+    more["discount"] = float(str(model.discount))
     report = Report(values | more | {"trace": found.trace.tolist()}, lines, subjects=[found])
     report.quantities = [Quantity("value", found.lower, found.lower, found.upper)]
     report.facts, report.model = plain(more, "vectors"), model

@@ -4,7 +4,8 @@ import hashlib
 import json
 import os
 import platform
-from collections.abc import Iterator
+import shutil
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from itertools import count
@@ -25,7 +26,7 @@ from beliefjax.reports.quantities import Quantity
 
 FORMAT, VERSION = "beliefjax-run", 1
 RECORD, CONFIG, RESULTS, REPORT = "run.json", "config.toml", "results.csv", "report.html"
-_LOCK = ".lock"
+REPLACED, _LOCK = ".replaced", ".lock"
 
 
 class Record(BaseModel):
@@ -97,12 +98,18 @@ def write(path: Path, text: str) -> None:
 
 def outcome_of(folder: Path, job: Job) -> Outcome | None:
     """None if the job has yet to finish, or what it wrote is gone."""
-    written = [job.keys[key] for key in ("out", "entries", "behaviour_out") if key in job.keys]
+    written = [job.keys[key] for key in WRITTEN if key in job.keys]
     try:
         found = Outcome.model_validate_json((folder / job.place / RESULT).read_bytes())
     except (OSError, ValidationError):
         return None
     return found if all((folder / job.place / name).exists() for name in written) else None
+
+
+def finish(folder: Path, record: Record) -> None:
+    """Only now does a run that this one replaces go."""
+    write(folder / RECORD, record.model_copy(update={"finished": True}).model_dump_json(indent=2))
+    shutil.rmtree(folder / REPLACED, ignore_errors=True)
 
 
 def _stored(folder: Path) -> Record | None:
@@ -120,8 +127,8 @@ def _stored(folder: Path) -> Record | None:
     raise InputError(f"{folder}: {cause}; name another folder")
 
 
-def _clear(folder: Path, old: Record, new: Record) -> None:
-    """Remove what the old run wrote, and nothing else."""
+def _set_aside(folder: Path, old: Record, new: Record) -> None:
+    """Move what the old run wrote, and nothing else, to where it waits until the new one ends."""
     root = folder.resolve()
     own = {root / name for name in (CONFIG, RESULTS, REPORT)}
     for place, keys in old.jobs.items():
@@ -131,10 +138,19 @@ def _clear(folder: Path, old: Record, new: Record) -> None:
         raise InputError(
             f"{folder}: it holds {min(read)}, which this run reads; name another folder"
         )
+    # If one waits there already, that is the finished one.
+    aside = None if (root / REPLACED).exists() and not old.finished else root / REPLACED
+    if aside is not None:
+        aside.mkdir(exist_ok=True)
+        write(aside / RECORD, old.model_dump_json(indent=2))
     # Should this be cut short, what is left must not pass for a part of any run.
     write(folder / RECORD, old.model_copy(update={"finished": True}).model_dump_json(indent=2))
-    for written in own:
-        written.unlink(missing_ok=True)
+    for written in filter(Path.exists, own):
+        if aside is None:
+            written.unlink()
+        else:
+            (kept := aside / written.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
+            written.replace(kept)
         if written.parent != root:
             with suppress(OSError):
                 os.removedirs(written.parent)
@@ -145,7 +161,10 @@ def _admitted(folder: Path, new: Record, overwrite: bool) -> Record:
     if (old := _stored(folder)) is None:
         return new
     if overwrite:
-        _clear(folder, old, new)
+        _set_aside(folder, old, new)
+        return new
+    begun = any(os.path.exists(folder / place) and os.listdir(folder / place) for place in old.jobs)
+    if not (old.finished or begun):
         return new
     if old.finished:
         cause = "it holds a finished run"
@@ -160,15 +179,17 @@ def _admitted(folder: Path, new: Record, overwrite: bool) -> Record:
 
 @contextmanager
 def claimed(
-    path: Path, new: Record, overwrite: bool, numbered: bool
+    path: Path, new: Record, overwrite: bool, numbered: bool, say: Callable[[str], None]
 ) -> Iterator[tuple[Path, Record]]:
     """The folder, locked, and its record. If `numbered`, it may be NAME-2, NAME-3 and so on."""
+    if overwrite and numbered and path.with_name(f"{path.name}-2").exists():
+        raise InputError(f"{path} is one of several runs; say which to overwrite, with --folder")
     for number in count(1):
         folder = path if number == 1 else path.with_name(f"{path.name}-{number}")
-        lock = filelock.FileLock(folder / _LOCK, timeout=0)
+        lock, old = filelock.FileLock(folder / _LOCK, timeout=0), None
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            _stored(folder)
+            old = _stored(folder)
             lock.acquire()
             record = _admitted(folder, new, overwrite)
             break
@@ -177,9 +198,15 @@ def claimed(
             if overwrite or not numbered:
                 busy = InputError(f"{folder}: another run is using it")
                 raise (error if isinstance(error, InputError) else busy) from None
+            if old is not None and not old.finished and isinstance(error, InputError):
+                say(f"Not resuming {str(error).rpartition(';')[0]}.")
         except OSError as error:
             raise InputError(f"{folder}: cannot be made a run's folder: {error.strerror}") from None
     try:
         yield folder, record
+    except InputError:
+        if (folder / REPLACED).exists():
+            say(f"The run that this one replaces is kept in {folder / REPLACED}.")
+        raise
     finally:
         lock.release()

@@ -4,6 +4,7 @@ import copy
 import math
 import re
 import tomllib
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
@@ -17,6 +18,8 @@ from beliefjax.errors import InputError, located
 MOST_CASES, MOST_TASKS = 10_000, 100
 _OWN_KEYS = ("tasks", "sweep", "seeds", "folder", "title")
 _SEED_STRIDE = 10**6
+_UNSHARED = {("simulate", "horizon"), ("fit", "steps")}
+"""These mean something else than the other tasks' keys of their name."""
 Keys = dict[str, Any]
 
 
@@ -126,14 +129,15 @@ class Outline:
         """The tasks that a dotted key reaches, and its path within each."""
         first, *rest = re.sub(r"^tasks\.", "", key.strip(), flags=re.I).split(".")
         if (first := plain_key(first)) in self.tasks and rest:
-            require_keys(first, [own := plain_key(rest[0])], TASKS[self.kinds[first]])
-            return [first], [own, *rest[1:]]
+            require_keys(first, [inner := plain_key(rest[0])], TASKS[self.kinds[first]])
+            return [first], [inner, *rest[1:]]
         takers = [name for name in self.tasks if first in self._takes(name)]
         if not takers:
             known = {*self.tasks, *_OWN_KEYS}.union(*map(self._takes, self.tasks))
             raise InputError(f'no task has the key "{first}"; {choices(first, sorted(known))}')
-        if not (free := [x for x in takers if not self.chained or first not in self.tasks[x]]):
-            raise InputError(f"each task that takes {first} has its own; write {takers[0]}.{key}")
+        own = [x for x in takers if first in self.tasks[x] or (self.kinds[x], first) in _UNSHARED]
+        if not (free := [x for x in takers if not self.chained or x not in own]):
+            raise InputError(f"no task takes {first} from the top; write {takers[0]}.{key}")
         return free, [first, *rest]
 
     def override(self, key: str, value: Any) -> None:
@@ -151,7 +155,7 @@ class Outline:
             self.shared[path[0]] = value
         else:
             for name in names:
-                if path[0] in self.shared:
+                if path[0] in self.shared and path[1:]:
                     self.tasks[name].setdefault(path[0], copy.deepcopy(self.shared[path[0]]))
                 _put(self.tasks[name], path, value)
 
@@ -188,7 +192,9 @@ class Outline:
         if seed is not None and "seed" in self.shared:
             raise InputError("give seed or seeds, not both")
         first = self.shared.get("seed", seed or 0)
-        for place, name in enumerate(tasks):
+        for name in tasks:
             if self.draws_seed(name) and type(first) is int:
-                tasks[name]["seed"] = first + _SEED_STRIDE * place
+                tasks[name]["seed"] = first + self.chained * _SEED_STRIDE * (
+                    zlib.crc32(name.encode()) % _SEED_STRIDE
+                )
         return tasks

@@ -1,7 +1,7 @@
 """A study's outcomes as one tidy table, a summary, and the sections of its page."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from beliefjax.app.studies.folders import Outcome
-from beliefjax.app.studies.jobs import Case, Study
+from beliefjax.app.studies.jobs import Case, Job, Study
 from beliefjax.reports.page import Picture, Section
 from beliefjax.reports.plots.choice import picture
 from beliefjax.reports.plots.sweeps import sweep
@@ -21,10 +21,18 @@ Outcomes = Mapping[str, Outcome]
 SHOWN_JOBS = 2
 """Of each task, so many have their plots drawn."""
 _MOST_COLUMNS = 8
+_USUAL = "sndr"
+"""The estimator to draw, where there is room for one."""
 
 
 def _cell(value: Any) -> Any:
     return value if isinstance(value, str | int | float) else json.dumps(value, default=str)
+
+
+def _ends(job: Job, one: Quantity) -> str | None:
+    if one.lower is None or np.isnan(one.lower):
+        return None
+    return "bounds" if one.value is None or job.keys["task"] == "solve" else "interval"
 
 
 def tidy(study: Study, outcomes: Outcomes) -> pa.Table:
@@ -47,7 +55,23 @@ def tidy(study: Study, outcomes: Outcomes) -> pa.Table:
     for key in Quantity._fields[1:]:
         cells = [getattr(one, key) for _, _, one in rows]
         columns[key] = pa.array(cells, pa.float64(), from_pandas=True)
+    columns["ends"] = pa.array([_ends(job, one) for _, job, one in rows], pa.string())
+    columns["warnings"] = [len(outcomes[job.place].warnings) for _, job, _ in rows]
     return pa.table(columns | {"folder": [job.place for _, job, _ in rows]})
+
+
+def _cautions(study: Study, outcomes: Outcomes) -> list[str]:
+    """What a table of numbers would hide."""
+    jobs, lines = study.cases[0].jobs, []
+    discounts = {job.name: outcomes[job.place].values.get("discount") for job in jobs}
+    if len(set(discounts.values()) - {None}) > 1:
+        each = ", ".join(f"{name} {x:g}" for name, x in discounts.items() if x is not None)
+        lines.append(f"The tasks' discounts differ ({each}); a discount at the top sets them all.")
+    warned = Counter(job.name for job in study.jobs if outcomes[job.place].warnings)
+    for name, count in warned.items():
+        first = next(x for j in study.jobs if j.name == name for x in outcomes[j.place].warnings)
+        lines.append(f"Warning from {name}{f', in {count} jobs' * (count > 1)}: {first}")
+    return lines
 
 
 def _said(found: list[Quantity]) -> str:
@@ -60,7 +84,9 @@ def _said(found: list[Quantity]) -> str:
 def summary(study: Study, outcomes: Outcomes) -> tuple[list[dict[str, Any]], list[str]]:
     """A short table, with a column for each setting; and how to read it."""
     if len(study.cases) == 1:
-        return tidy(study, outcomes).select(["task", *Quantity._fields]).to_pylist(), []
+        return tidy(study, outcomes).select(["task", *Quantity._fields]).to_pylist(), _cautions(
+            study, outcomes
+        )
     cells: dict[tuple, dict[str, list]] = defaultdict(lambda: defaultdict(list))
     headers = [str(case._replace(seed=None)) or "mean" for case in study.cases]
     if len(study.outline.sweep) > 1 or len("".join(set(headers))) > 80:
@@ -80,7 +106,7 @@ def summary(study: Study, outcomes: Outcomes) -> tuple[list[dict[str, Any]], lis
     lines += [f"These are the first {len(shown)} settings."] * (len(set(headers)) > len(shown))
     if (seeds := len({case.seed for case in study.cases})) > 1:
         lines.append(f"Cells are means ± standard deviations over {seeds} seeds.")
-    return rows, lines
+    return rows, lines + _cautions(study, outcomes)
 
 
 def _swept(study: Study, outcomes: Outcomes, place: int, name: str) -> Iterator[Picture]:
@@ -94,7 +120,9 @@ def _swept(study: Study, outcomes: Outcomes, place: int, name: str) -> Iterator[
         for case in cases:
             at = _cell(case.settings[keys[0]]) if keys else case.seed
             rest = str(Case({key: case.settings[key] for key in keys[1:]}, None, []))
-            for one in (found := getattr(outcomes[case.jobs[place].place], field)[:most]):
+            found = getattr(outcomes[case.jobs[place].place], field)
+            found = sorted(found, key=lambda one: one.quantity != _USUAL)[:most]
+            for one in found:
                 series[rest or one.quantity].append((at, one))
         if series and found:
             title = f"{name}: {found[0].quantity if len(found) == 1 else 'values'}"

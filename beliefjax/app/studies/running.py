@@ -66,12 +66,13 @@ def run_study(
     study: Study, config: str, terminal: Terminal, *, overwrite: bool, listed: bool
 ) -> Report:
     """A lone task gives its own report. The folder is `runs/NAME` unless one is named."""
-    own, name, jobs = study.outline.own, Path(config).name.partition(".")[0], study.jobs
+    own, name, jobs = study.outline.own, Path(config.removesuffix(".gz")).stem, study.jobs
     alone = len(study.cases) == 1 and not (study.outline.chained or study.outline.sweep)
     wanted, record = Path(own.get("folder", Path("runs", name or "run"))), folders.record_of(study)
     resolved, seen, outcomes = tomli_w.dumps(study.resolved()), Counter[str](), {}
     cases = {job.place: case for case in study.cases[::-1] for job in case.jobs}
-    with folders.claimed(wanted, record, overwrite, "folder" not in own) as (folder, record):
+    claim = folders.claimed(wanted, record, overwrite, "folder" not in own, terminal.say)
+    with claim as (folder, record):
         if record.environments:
             terminal.say(f"Resuming the run in {folder}.")
         if (here := folders.environment()) not in record.environments:
@@ -96,8 +97,7 @@ def run_study(
         last = _provenance(record, resolved, sum(one.seconds for one in outcomes.values()))
         parts = [*results.sections(study, outcomes), last]
         write_page(folder / folders.REPORT, own.get("title", name), parts)
-        record.finished = True
-        folders.write(folder / folders.RECORD, record.model_dump_json(indent=2))
+        folders.finish(folder, record)
     report = report if alone else _report(study, outcomes, table)
     report.values["folder"] = str(folder)
     report.lines.append(f"The run is in {folder}; open {folder / folders.REPORT}.")

@@ -10,11 +10,11 @@ from beliefjax.errors import InputError
 from beliefjax.formats import archive
 from beliefjax.formats.files import Location
 from beliefjax.model.fingerprint import fingerprint, same_model
-from beliefjax.model.names import listing
+from beliefjax.model.names import Names, require_same_order
 from beliefjax.model.pomdp import POMDP
 from beliefjax.planning.graphpolicy import GraphPolicy
 from beliefjax.planning.vectorpolicy import VectorPolicy, Vectors
-from beliefjax.solving.solution import Progress, Solution
+from beliefjax.solving.solution import Progress, Solution, named
 
 VERSION = 1
 Stored = Solution | VectorPolicy | GraphPolicy
@@ -110,18 +110,14 @@ def read(file: IO[bytes], path: Location, model: POMDP) -> Stored:
         for kind, count in zip(_SIZES, model.kernel.sizes, strict=True):
             if (own := header["sizes"][kind]) != count:
                 raise InputError(f"the policy is for {own:,} {kind}, and the model has {count:,}")
-        for kind in _NAMED:
-            own, names = header["names"][kind] or (), getattr(model, kind)
-            if set(own) == set(names) and tuple(own) != names:
-                raise InputError(
-                    f"the policy's {kind} are in another order ({listing(own)}) than the model's; "
-                    "fit --reference gives a fitted model the order of another"
-                )
+        labels: dict[str, Any] = {kind: tuple(header["names"][kind] or ()) for kind in _NAMED}
+        require_same_order("the policy's", Names(**labels), model.names)
         if "solution" not in header:
             return (_vectors if "parts" in header else _graph)(header, arrays, model)
         policy, graph = _vectors(header, arrays, model), _graph(header, arrays, model)
         result = {key: header["solution"][key] for key in _RESULT}
         solution = Solution(**result, trace=arrays["trace"], policy=policy, graph=graph)
+        solution = named(solution, model)
         if "points.upper" not in arrays:
             return solution
         count, states = len(arrays["points.upper"]), len(model.start)

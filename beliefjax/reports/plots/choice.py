@@ -60,8 +60,10 @@ def _subject(found: Any) -> Any:
     return found.evaluation if isinstance(found, Improved) else found
 
 
-def plot(found: Any, kind: str | None, model: POMDP | None, **options: Any) -> Plot:
+def plot(found: Any, kind: Any, model: POMDP | None, **options: Any) -> Plot:
     """See `Shown.plot`."""
+    if isinstance(kind, POMDP) and model is None:
+        kind, model = None, kind
     kinds, name = _kinds(found := _subject(found)), type(found).__name__
     if not kinds:
         raise InputError(f"a {name} has no plot; for beliefs over time, plot the histories")

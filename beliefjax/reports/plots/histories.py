@@ -10,6 +10,7 @@ from beliefjax.belief.paths import filtered_beliefs
 from beliefjax.errors import InputError
 from beliefjax.model.histories import Histories
 from beliefjax.model.log import Log, in_terms_of, some
+from beliefjax.model.names import listing
 from beliefjax.model.pomdp import POMDP
 from beliefjax.model.validation import whole_number
 from beliefjax.planning.exact import Planned
@@ -24,10 +25,16 @@ _ASSUMED = (
 )
 
 
+def _place(logs: Histories | Log, episode: Any) -> int:
+    """A log's episode goes by its label."""
+    names = list(map(str, logs.episodes if isinstance(logs, Log) else range(len(logs.lengths))))
+    if episode is not None and str(episode) not in names:
+        raise InputError(f"episode is {episode!r}; there are {listing(names)}")
+    return 0 if episode is None else names.index(str(episode))
+
+
 def _one(logs: Any, model: POMDP, episode: int, steps: int) -> tuple[POMDP, Histories, Any]:
     """The model to filter with, the episode's first steps, and its label."""
-    if not -len(logs.lengths) <= episode < len(logs.lengths):
-        raise InputError(f"episode is {episode}; it must be from 0 to {len(logs.lengths) - 1}")
     if isinstance(logs, Log):
         own = in_terms_of(model, some(logs, [episode], logs.lengths[[episode]].clip(max=steps)))
         return own.adapt(model), own.histories, own.episodes[0]
@@ -40,12 +47,13 @@ def _one(logs: Any, model: POMDP, episode: int, steps: int) -> tuple[POMDP, Hist
 def beliefs(
     found: Histories | Log | Simulated,
     model: POMDP,
-    episode: int = 0,
+    episode: Any = None,
     steps: int = _STEPS,
     behaviour: Any = None,
 ) -> Plot:
     """One episode's belief before each action, for the states that are ever likeliest."""
     logs = found.histories if isinstance(found, Simulated) else found
+    episode = _place(logs, episode)
     most = min(max(_MOST_ENTRIES // len(model.start), 1), whole_number("steps", steps, 1))
     model, own, name = _one(logs, model, episode, most)
     steps = int(own.lengths[0])

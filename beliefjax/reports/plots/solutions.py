@@ -49,7 +49,9 @@ def _ends(found: Solution, model: POMDP, between: Any, step: int) -> Sequence[in
         places = {key: i for i, name in enumerate(model.states) for key in (i, name)}
         if len(between) != 2 or any(state not in places for state in between):
             raise InputError(f"between must be two of the states: {listing(model.states)}")
-        return [places[state] for state in between]
+        if len(ends := [*dict.fromkeys(places[state] for state in between)]) == 1:
+            raise InputError("between names one state twice")
+        return ends
     likely = np.argsort(-np.asarray(model.start), kind="stable")[:_CANDIDATES].tolist()
     likely = likely[: max(np.count_nonzero(model.start), 2)]
     best = np.asarray(found.policy.act(_certain(model, likely), step))
