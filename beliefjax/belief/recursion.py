@@ -33,7 +33,7 @@ def rows_at_once(operator: Operator, steps_kept: int = 0) -> int:
     """How many histories fit in the working memory of one step, and of the steps kept."""
     by_trace = held(_ENTRIES_KEPT) // ((operator.states + 1) * (steps_kept + 1))
     # A large dense matrix is read once a step, which takes many rows to pay for.
-    least = min(4 * operator.states, 4096) if isinstance(operator.matrices, Dense) else 32
+    least = min(16 * operator.states, 4096) if isinstance(operator.matrices, Dense) else 32
     return max(min(max(working(_ENTRIES_A_STEP) // operator.states, least), by_trace), 1)
 
 

@@ -5,12 +5,12 @@ are nanoseconds a row, fitted on a CPU in float32; only their order matters.
 """
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from beliefjax.compute.arrays import einsum, gather, scatter_add
 from beliefjax.compute.chunks import split
@@ -90,19 +90,36 @@ def _tiled(matrices: Array, choice: Array, rows: Array) -> Array:
     return gather(products.reshape(-1, matrices.shape[2]), tiles.place)
 
 
-def _tile_by_tile(matrices: Array, choice: Array, rows: Array) -> Array:
-    """One matrix is in the cache at a time, and the spare tiles cost nothing."""
+@jax.custom_jvp
+def _in_place(matrices: Array, choice: Array, rows: Array, idle: Array) -> Array:
+    """One matrix is in the cache at a time. Spare tiles and idle rows cost nothing."""
+    count = len(matrices)
+    tiles = _tiles(jnp.where(idle, count, choice), count + 1)
+    firsts = jnp.searchsorted(tiles.choice, jnp.arange(count + 1), method="compare_all")
 
-    def multiply(tile: _Tiles) -> Array:
-        return einsum("pi,ij->pj", tile.fill(rows), matrices[tile.choice])
+    def with_matrix(rows: Array, own: tuple[Array, Array, Array]) -> tuple[Array, None]:
+        matrix, first, end = own
 
-    def visit(tile: _Tiles) -> Array:
-        spare = jnp.zeros((len(tile.source), matrices.shape[2]), rows.dtype)
-        return jax.lax.cond(tile.source[0] < len(rows), multiply, lambda _: spare, tile)
+        def multiply(tile: Array, rows: Array) -> Array:
+            source = tiles.source[tile]
+            product = einsum("pi,ij->pj", gather(rows, jnp.minimum(source, len(rows) - 1)), matrix)
+            return rows.at[source].set(product, mode="drop", wrap_negative_indices=False)
 
-    tiles = _tiles(choice, len(matrices))
-    products = jax.lax.map(visit, tiles._replace(place=None))  # type: ignore[arg-type]
-    return gather(products.reshape(-1, matrices.shape[2]), tiles.place)
+        return jax.lax.fori_loop(first, end, multiply, rows), None
+
+    return jax.lax.scan(with_matrix, rows, (matrices, firsts[:-1], firsts[1:]))[0]
+
+
+@_in_place.defjvp
+def _in_place_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    """A loop whose length depends on the data cannot be reversed."""
+    return jax.jvp(partial(_unless_idle, _tiled), primals, tangents)
+
+
+def _unless_idle(
+    route: Callable[..., Array], matrices: Array, choice: Array, rows: Array, idle: Array
+) -> Array:
+    return jnp.where(idle[:, None], rows, route(matrices, choice, rows))
 
 
 def _one_by_one(matrices: Array, choice: Array, rows: Array) -> Array:
@@ -119,8 +136,6 @@ def _product_routes(count: int, size: int, batch: int) -> dict[Callable[..., Arr
         _tiled: _tiled_cost(batch, count, size) + 5000 / batch,
         _one_by_one: 50 + 0.5 * size**2,
     }
-    if min(size, _tile_height(batch, count)) >= _TALLEST and memory() is None:
-        costs[_tile_by_tile] = costs.pop(_tiled)
     if count == 1:
         costs[_against_one] = costs[_against_all] - 4
     if size <= _LONGEST_UNROLLED:
@@ -137,10 +152,16 @@ def chosen_product(
     matrices: Float[Array, "count size size"],
     choice: Int[Array, " batch"],
     rows: Float[Array, "batch size"],
+    idle: Bool[Array, " batch"],
 ) -> Float[Array, "batch size"]:
-    """rows[b] @ matrices[choice[b]]."""
-    costs = _product_routes(len(matrices), matrices.shape[1], max(len(rows), 1))
-    return min(costs, key=costs.__getitem__)(matrices, choice, rows)
+    """rows[b] @ matrices[choice[b]]; or rows[b] itself, where idle."""
+    count, size, batch = len(matrices), matrices.shape[1], max(len(rows), 1)
+    costs = _product_routes(count, size, batch)
+    route = min(costs, key=costs.__getitem__)
+    large = min(size, _tile_height(batch, count + 1)) >= _TALLEST
+    if route is _tiled and large and memory() is None:
+        return _in_place(matrices, choice, rows, idle)
+    return _unless_idle(route, matrices, choice, rows, idle)
 
 
 def _outer_spread(total: Array, choice: Array, left: Array, right: Array) -> Array:

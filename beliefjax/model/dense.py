@@ -48,9 +48,9 @@ class Dense:
         """The matrices in float64."""
         return list(np.asarray(self.values, dtype=np.float64))
 
-    def product(self, choice: Array, vectors: Array) -> Array:
-        """vectors[b] @ matrix[choice[b]]."""
-        return chosen_product(self.values, choice, vectors)
+    def product(self, choice: Array, vectors: Array, idle: Array) -> Array:
+        """vectors[b] @ matrix[choice[b]]; or vectors[b] itself, where idle."""
+        return chosen_product(self.values, choice, vectors, idle)
 
     def products(self, columns: Array) -> Array:
         """Each column of [row, n] times every matrix, as [column, count, n]."""

@@ -117,7 +117,8 @@ class FactoredKernel:
         choice = jnp.broadcast_to(
             jnp.arange(actions)[:, None], (len(values), actions, observations)
         )
-        pulled = self.transition.transposed().product(choice.ravel(), weighed.reshape(-1, states))
+        rows, idle = weighed.reshape(-1, states), jnp.zeros(choice.size, bool)
+        pulled = self.transition.transposed().product(choice.ravel(), rows, idle)
         return pulled.reshape(weighed.shape)
 
     def expectations(self, values: Float[Array, " state"]) -> Float[Array, "action state"]:

@@ -60,8 +60,7 @@ class Operator:
 
     def move(self, code: Array, vectors: Array) -> Array:
         """The first half of a push: the product with the step's matrix."""
-        moved = self.matrices.product(self.matrix_of(code), vectors)
-        return jnp.where((code == IDLE)[:, None], vectors, moved)
+        return self.matrices.product(self.matrix_of(code), vectors, code == IDLE)
 
     def evidence(self, code: Array) -> Array:
         """The second half of a push: the factor for each state."""

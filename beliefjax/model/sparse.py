@@ -79,8 +79,9 @@ class Sparse:
         padded = (self.height + 1, self.width + 1)
         return [scipy.sparse.csr_array((v, (r, c)), shape=padded)[:-1, :-1] for v, r, c in lists]
 
-    def product(self, choice: Array, vectors: Array) -> Array:
-        return self.sum_columns(choice, self.at_rows(choice, vectors) * self.entries(choice))
+    def product(self, choice: Array, vectors: Array, idle: Array) -> Array:
+        moved = self.sum_columns(choice, self.at_rows(choice, vectors) * self.entries(choice))
+        return jnp.where(idle[:, None], vectors, moved)
 
     def products(self, columns: Array) -> Array:
         terms = columns.at[self.rows.array].get(mode="clip") * self.values[:, :, None]

@@ -24,6 +24,24 @@ def test_every_route_gives_the_same_product(count, size, batch):
         assert_allclose(jax.jit(route)(matrices, choice, left, right), truth, atol=1e-11)
 
 
+@pytest.mark.parametrize("share_idle", [0, 0.3, 1])
+def test_the_product_in_place_leaves_idle_rows_alone_and_has_the_plain_gradient(share_idle):
+    rng = np.random.default_rng(0)
+    matrices, (rows, weights) = rng.normal(size=(4, 6, 6)), rng.normal(size=(2, 301, 6))
+    choice, idle = rng.choice(np.int32([0, 1, 3]), 301), rng.random(301) < share_idle
+    found = jax.jit(products._in_place)(matrices, choice, rows, idle)
+    by_row = np.where(idle[:, None, None], np.eye(6), matrices[choice])
+    assert_allclose(found, np.einsum("bi,bij->bj", rows, by_row), atol=1e-12)
+
+    def total(matrices, rows):
+        return (weights * products._in_place(matrices, choice, rows, idle)).sum()
+
+    of_matrices, of_rows = jax.jit(jax.grad(total, (0, 1)))(matrices, rows)
+    moved = np.eye(4)[choice] * ~idle[:, None]
+    assert_allclose(of_matrices, np.einsum("bk,bi,bj->kij", moved, rows, weights), atol=1e-11)
+    assert_allclose(of_rows, np.einsum("bj,bij->bi", weights, by_row), atol=1e-11)
+
+
 def test_buckets_are_few_and_waste_little():
     sizes = np.arange(1, 5000)
     buckets = np.array([chunks.bucket(int(size)) for size in sizes])
