@@ -1,7 +1,6 @@
 """The Bellman backup of a batch of points against a controller."""
 
-from itertools import chain, pairwise, starmap
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,10 +8,10 @@ from beliefjax.solving.controller import Controller, Envelope
 from beliefjax.solving.informed import FirstBounds
 from beliefjax.solving.pull import NONE
 from beliefjax.solving.space import Points, Space
+from beliefjax.solving.successors import matched_successors
 
 _MOST_RELAYS = 60
 _SMOOTHING = 1e-9
-_WIDE = 128
 
 
 class Backed(NamedTuple):
@@ -43,26 +42,14 @@ def back_up(
     current, before = envelope(points)
     hopeful = bounds.q_values(points) > before[:, None] + least
     owner, branch = space.branches(points.place, among=hopeful)
-    if space.places == 1 and space.width >= _WIDE:
-        # Each piece then reads one matrix, and not all of them for a few points each.
-        by_matrix = np.argsort(space.matrix[branch], kind="stable")
-        owner, branch = owner[by_matrix], branch[by_matrix]
-    link, child = np.full((2, len(owner)), NONE)
-    chance, later = np.zeros((2, len(owner)))
-    order = None if keys is None else np.argsort(keys)
-
-    def begin(at: np.ndarray, after: Points, chances: np.ndarray) -> tuple[np.ndarray, Any]:
-        chance[at], matched = chances, envelope.begin(after)
-        if keys is not None and order is not None:
-            wanted = space.keys(after)
-            found = order[np.searchsorted(keys, wanted, sorter=order).clip(max=count - 1)]
-            child[at] = np.where(keys[found] == wanted, found, NONE)
-        return at, matched
-
-    # The next piece is made ready while the device matches this one.
-    pieces = starmap(begin, space.successors(points, owner, branch))
-    for (at, matched), _ in pairwise(chain(pieces, [(owner[:0], tuple)])):
-        link[at], later[at] = matched()
+    chance, link, later, reached = matched_successors(
+        space, envelope, points, owner, branch, keyed=keys is not None
+    )
+    child = np.full(len(owner), NONE)
+    if keys is not None:
+        possible, order = np.flatnonzero(chance), np.argsort(keys)
+        found = order[np.searchsorted(keys, reached[possible], sorter=order).clip(max=count - 1)]
+        child[possible] = np.where(keys[found] == reached[possible], found, NONE)
 
     def by_action(edges: np.ndarray | slice, values: np.ndarray) -> np.ndarray:
         space.meter.spend(5, 5 * len(values) + 3 * size)

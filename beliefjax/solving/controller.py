@@ -7,9 +7,11 @@ action of the best vector at each belief, earns at least what the vectors say.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from beliefjax.compute.ragged import mixed
+from beliefjax.solving import device
 from beliefjax.solving.fixed_points import from_below
 from beliefjax.solving.grouping import groups
 from beliefjax.solving.matching import Matcher
@@ -74,6 +76,7 @@ class Envelope:
         single = 0 < 1e-6 * scale < precision and np.abs(controller.values).max() < 1e20
         self._dtype = np.float32 if single else np.float64
         self._vectors = Table(space.meter)
+        self._sent: tuple[int, Any] = (0, None)
         self.add(controller.place, controller.values)
 
     @property
@@ -85,6 +88,22 @@ class Envelope:
         """More nodes."""
         self._vectors.append(values=values)
         self._matcher.add(place, (values - self._centres[place]).astype(self._dtype))
+
+    @property
+    def shape(self) -> tuple[int, Any]:
+        """What a compiled kernel depends on."""
+        return device.pages_for(len(self.values))[1], self._dtype
+
+    def on_device(self) -> tuple[jax.Array, np.int32, jax.Array]:
+        """With one place: the vectors as `device.best_successors` takes them."""
+        pages, used = self._matcher.pages(0)
+        if self._sent[0] != len(self.values):
+            self._meter.reserve(16 * pages.size)
+            # The last page is filled up with the first vectors again.
+            values = np.resize(self.values, (used * device.PAGE, self.values.shape[1]))
+            values = device.padded(values, len(pages) * device.PAGE)
+            self._sent = len(self.values), jax.device_put(values)
+        return pages, used, self._sent[1]
 
     def begin(self, points: Points) -> Callable[[], tuple[np.ndarray, np.ndarray]]:
         """A call, while the host goes on."""

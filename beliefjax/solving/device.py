@@ -22,6 +22,12 @@ def capacity(size: int, least: int, factor: int) -> int:
     return least if size <= least else capacity(size, least * factor, factor)
 
 
+def pages_for(vectors: int) -> tuple[int, int]:
+    """How many pages they fill, and how many there is room for."""
+    used = -(-vectors // PAGE)
+    return used, capacity(used, 4, 8)
+
+
 def padded(rows: np.ndarray, size: int) -> np.ndarray:
     """With rows of zeros after them."""
     if len(rows) == size:
@@ -60,6 +66,31 @@ def _best_vectors(queries: Array, pages: Array, used: Array, count: int) -> Arra
     none = jnp.zeros((len(queries), count), "int32")
     start = (jnp.full(none.shape, -jnp.inf, queries.dtype), none)
     return jax.lax.fori_loop(jnp.int32(0), used, turn, start)[1]
+
+
+@jax.jit
+def best_successors(
+    branches: tuple[Int[Array, " query"], Int[Array, " query"], Float[Array, " query"]],
+    moved: Float[Array, "belief width"],
+    emission: Float[Array, "row width"],
+    pages: Float[Array, "page width vector"],
+    used: Int[Array, ""],
+    values: Float[Array, "vector width"],
+) -> tuple[Int[Array, " query"], Float[Array, " query"]]:
+    """The best vector and its value, at moved[i] * emission[j] * c for each branch (i, j, c)."""
+
+    def best(rows: tuple[Array, Array, Array], *tables: Array) -> tuple[Array, Array]:
+        moved, emission, pages, used, values = tables
+
+        def beliefs(rows: tuple[Array, Array, Array]) -> Array:
+            return gather(moved, rows[0]) * gather(emission, rows[1]) * rows[2][:, None]
+
+        node = _best_vectors(beliefs(rows).astype(pages.dtype), pages, used, 1)[:, 0]
+        # Forming them again is faster than keeping them in float64.
+        again = beliefs(jax.lax.optimization_barrier(rows))
+        return node, (gather(values, node) * again).sum(axis=1)
+
+    return spread(best, branches, moved, emission, pages, used, values)
 
 
 @jax.jit

@@ -37,21 +37,22 @@ class _Shelf:
         found = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return (found * count + np.arange(count)) % length if count > 1 else found
 
-    def _on_device(self, queries: np.ndarray, count: int, used: int, room: int) -> Pending:
+    def pages(self, count: int) -> tuple[jax.Array, np.int32]:
+        """The vectors on the device, and how many pages they fill."""
         vectors, length = self.table.vector, len(self.table)
+        used, room = device.pages_for(length)
         if self._paged[0] != (length, count):
             self._meter.reserve(2 * room * device.PAGE * vectors[0].nbytes)
             order = device.PAGE * np.arange(used)[:, None] + device.in_page(count).ravel()
             pages = device.padded(vectors[order % length].swapaxes(1, 2), room)
             self._paged = (length, count), jax.device_put(pages)
+        return self._paged[1], np.int32(used)
+
+    def _on_device(self, queries: np.ndarray, count: int) -> Pending:
+        vectors, length, pages = self.table.vector, len(self.table), self.pages(count)
         size = device.QUERIES * min(working(shards()), 16)
         parts = [
-            device.best_vectors(
-                device.padded(queries[i : i + size], size),
-                self._paged[1],
-                np.int32(used),
-                count,
-            )
+            device.best_vectors(device.padded(queries[i : i + size], size), *pages, count)
             for i in range(0, len(queries), size)
         ]
         self._meter.spend(20, 0, 0.5 * len(queries) * length * (vectors.shape[1] + 30))
@@ -59,12 +60,12 @@ class _Shelf:
 
     def begin(self, queries: np.ndarray, count: int) -> Pending:
         """The vectors' numbers [n, count]."""
-        vectors, used = self.table.vector, -(-len(self.table) // device.PAGE)
-        queries, room = queries.astype(vectors.dtype, copy=False), device.capacity(used, 4, 8)
+        vectors, (_, room) = self.table.vector, device.pages_for(len(self.table))
+        queries = queries.astype(vectors.dtype, copy=False)
         work = len(queries) * vectors.size * PRODUCT
         large = len(queries) > 0.7 * device.QUERIES and len(vectors) > 1.4 * device.PAGE
         if large and self._meter.worth_compiling((room, count, vectors.dtype), work):
-            return self._on_device(queries, count, used, room)
+            return self._on_device(queries, count)
         found = self.table.number[self._on_host(queries, count)]
         return lambda: found
 
@@ -85,6 +86,10 @@ class Matcher:
             self._shelves[key].table.append(number=numbers[rows], vector=vectors[rows])
         self._count += len(place)
         self._meter.spend(3 * min(len(place), len(self._shelves)), vectors.size)
+
+    def pages(self, place: int) -> tuple[jax.Array, np.int32]:
+        """A place's vectors, as `device.best_vectors` takes them for a count of 1."""
+        return self._shelves[place].pages(1)
 
     def begin(self, place: np.ndarray, queries: np.ndarray, count: int = 1) -> Pending:
         """`best`, while the host goes on."""

@@ -49,7 +49,7 @@ class Space:
         self._lay_out(flat, block)
         self.places = self.blocks * (horizon or 1)
         self.reward = self.by_block(self.flat.reward)
-        self._probes = np.random.default_rng(0).random((self.width, 2)) / _KEY_STEP
+        self.probes = np.random.default_rng(0).random((self.width, 2)) / _KEY_STEP
         self._tabulate()
 
     def _lay_out(self, flat: Flat, block: np.ndarray) -> None:
@@ -235,4 +235,9 @@ class Space:
 
     def keys(self, points: Points) -> np.ndarray:
         """Hashes that agree for beliefs that differ by rounding alone."""
-        return mixed(points.place, *np.rint(points.belief @ self._probes).T)
+        return self.hashed(points.place, points.belief @ self.probes)
+
+    @staticmethod
+    def hashed(place: np.ndarray, probed: np.ndarray) -> np.ndarray:
+        """`keys`, from the beliefs' products with `probes`."""
+        return mixed(place, *np.rint(probed).T)

@@ -42,8 +42,12 @@ def backing_up():
         random.random((2, 4, 8)),
         random.integers(8, size=(2, 7, 3)),
     )
-    return device.best_vectors(queries, pages, 2, 1), device.weighted_sums(
-        *pages.swapaxes(1, 2), *links
+    branches = (*random.integers(10, size=(2, 7)), random.random(7))
+    vectors = pages.swapaxes(1, 2).reshape(16, 4)
+    return (
+        device.best_vectors(queries, pages, 2, 1),
+        device.weighted_sums(*pages.swapaxes(1, 2), *links),
+        device.best_successors(branches, queries, queries, pages, 2, vectors),
     )
 
 

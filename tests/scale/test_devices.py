@@ -47,6 +47,14 @@ KERNELS = {
     "long gradient": (gradient, MODEL, histories(1, 4096)),
     "planner": (lambda model, b: bj.plan(model, b, 3).q_values, MODEL, np.eye(6)),
     "backup": (lambda *x: device.best_vectors(*x, 1, 1), np.ones((8, 4)), np.ones((2, 4, 8))),
+    "backup of wide beliefs": (
+        device.best_successors,
+        (np.arange(8), np.arange(8), np.ones(8)),
+        *np.ones((2, 8, 4)),
+        np.ones((2, 4, 8)),
+        np.int32(2),
+        np.ones((16, 4)),
+    ),
 }
 
 
