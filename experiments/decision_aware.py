@@ -28,9 +28,9 @@ def world() -> bj.POMDP:
     )
 
 
-def earned(truth: bj.POMDP, model: bj.POMDP) -> float:
+def earned(truth: bj.POMDP, model: bj.POMDP, episodes: int = 50_000) -> float:
     """By the controller that the model's plan makes, in the true world."""
-    return float(bj.simulate(truth, 9, 50_000, 80, bj.solve(model, time=2).graph).value)
+    return float(bj.simulate(truth, 9, episodes, 80, bj.solve(model, time=2).graph).value)
 
 
 def main() -> None:

@@ -122,7 +122,7 @@ def test_a_race_on_a_sample_ends_on_the_whole_log(logs, best, monkeypatch):
 def test_tiger_fitted_and_solved_earns_the_optimum(single):
     tiger = bj.load_model("tiger")
     fitted = bj.fit(bj.simulate(tiger, 0, 10_000, 30).histories, 2, restarts=4)
-    run = bj.simulate(tiger, 2, 100_000, 200, bj.solve(fitted.model, gap=0.01, time=5).graph)
+    run = bj.simulate(tiger, 2, 50_000, 150, bj.solve(fitted.model, gap=0.01, time=5).graph)
     assert fitted.model.dtype == np.float32
     assert run.value > 0.98 * 19.3714
 

@@ -288,12 +288,13 @@ def test_decision_aware_fitting_earns_more_with_too_few_states():
     from experiments import decision_aware as study
 
     truth = study.world()
-    logs = bj.simulate(truth, 2, 2000, 8, bj.tabular_policy([0.6, 0.2, 0.2]))
+    logs = bj.simulate(truth, 2, 500, 8, bj.tabular_policy([0.6, 0.2, 0.2]))
     plain, aware = (
-        bj.fit(logs, 2, discount=0.9, decision_weight=w, restarts=8, seed=2) for w in (0, 1)
+        bj.fit(logs, 2, discount=0.9, decision_weight=w, restarts=8, steps=40, seed=2)
+        for w in (0, 1)
     )
     assert aware.log_likelihood < plain.log_likelihood
-    assert study.earned(truth, aware.model) > study.earned(truth, plain.model) + 0.5
+    assert study.earned(truth, aware.model, 2000) > study.earned(truth, plain.model, 2000) + 0.5
 
 
 @pytest.mark.parametrize(

@@ -100,3 +100,16 @@ def test_pruning_takes_a_plan_under_jit_to_a_long_horizon():
     model = bj.load_model("tiger")
     value = jax.jit(lambda belief: bj.plan(model, belief, 30).value)(model.start)
     assert value == pytest.approx(bj.solve(model, horizon=30, gap=1e-9).lower, abs=1e-8)
+
+
+@pytest.mark.filterwarnings("error")
+def test_simulating_warns_of_a_policy_whose_states_may_be_in_another_order():
+    tiger = bj.load_model("tiger")
+    moves, emits = tiger.kernel.transition.values, tiger.kernel.emission.values
+    swapped = bj.POMDP.from_factors(
+        moves[:, ::-1, ::-1], emits[:, ::-1], tiger.reward[:, ::-1], tiger.start, tiger.discount
+    ).with_names(actions=tiger.actions, observations=tiger.observations)
+    policy = bj.solve(swapped, gap=1).policy
+    bj.simulate(swapped, 0, 2, 2, policy)
+    with pytest.warns(UserWarning, match="solved for another model"):
+        bj.simulate(tiger, 0, 2, 2, policy)

@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -26,10 +27,10 @@ cli.main()
 
 
 @pytest.fixture
-def pair(program, tmp_path_factory):
+def pair(program):
     """Starts a command in two processes."""
-    started, cache = [], tmp_path_factory.getbasetemp() / "compiled"
-    settings = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_COMPILATION_CACHE_DIR": str(cache)}
+    started, cache = [], jax.config.jax_compilation_cache_dir
+    settings = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_COMPILATION_CACHE_DIR": cache}
 
     def start(line, *own):
         with socket.create_server(("127.0.0.1", 0)) as free:
@@ -81,6 +82,21 @@ def test_an_episode_in_the_files_of_both_is_refused_by_both(program, pair):
     for process in pair("filter tiger log"):
         assert 'episode "10" is in the files of two' in process.communicate(timeout=200)[1]
         assert process.returncode == 2
+
+
+def test_a_bad_row_in_one_stops_both_and_leaves_their_earlier_results(program, pair):
+    program("simulate tiger --episodes 31 --steps 4 --out a.csv")
+    split(40)
+    pd.read_csv("log/1.csv").replace("listen", "lisp").to_csv("log/1.csv", index=False)
+    os.mkdir("beliefs.csv")
+    parts = {Path(f"beliefs.csv/part-{index}-of-2.csv") for index in "01"}
+    for part in parts:
+        part.write_text("earlier")
+    for process in pair("filter tiger log --out beliefs.csv"):
+        assert "lisp" in process.communicate(timeout=200)[1]
+        assert process.returncode == 2
+    left = {part: part.read_text() for part in Path("beliefs.csv").iterdir()}
+    assert left == dict.fromkeys(parts, "earlier")
 
 
 def test_a_fit_that_loses_a_process_says_so_and_resumes_to_the_same_result(program, pair):
