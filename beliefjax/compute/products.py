@@ -22,6 +22,7 @@ _LONGEST_UNROLLED = 40
 _LONGEST_SUMMED = 4
 _MOST_COUNTED = 16
 _TALLEST = 128
+_WORK_A_CALL = 2**26
 _CACHED = 2**15
 
 
@@ -96,16 +97,23 @@ def _in_place(matrices: Array, choice: Array, rows: Array, idle: Array) -> Array
     count = len(matrices)
     tiles = _tiles(jnp.where(idle, count, choice), count + 1)
     firsts = jnp.searchsorted(tiles.choice, jnp.arange(count + 1), method="compare_all")
+    # One tile of a small matrix is too little work to share among threads, so several go at once.
+    most = min(_WORK_A_CALL // (tiles.source.shape[1] * matrices[0].size), len(tiles.source))
+    spans = [span for span in (8, 4) if span <= most] + [1]
 
     def with_matrix(rows: Array, own: tuple[Array, Array, Array]) -> tuple[Array, None]:
         matrix, first, end = own
 
-        def multiply(tile: Array, rows: Array) -> Array:
-            source = tiles.source[tile]
+        def multiply(span: int, first: Array, turn: Array, rows: Array) -> Array:
+            source = jax.lax.dynamic_slice_in_dim(tiles.source, first + span * turn, span).ravel()
             product = einsum("pi,ij->pj", gather(rows, jnp.minimum(source, len(rows) - 1)), matrix)
             return rows.at[source].set(product, mode="drop", wrap_negative_indices=False)
 
-        return jax.lax.fori_loop(first, end, multiply, rows), None
+        for span in spans:
+            turns = (end - first) // span
+            rows = jax.lax.fori_loop(0, turns, partial(multiply, span, first), rows)
+            first += span * turns
+        return rows, None
 
     return jax.lax.scan(with_matrix, rows, (matrices, firsts[:-1], firsts[1:]))[0]
 

@@ -28,7 +28,7 @@ def test_every_route_gives_the_same_product(count, size, batch):
 def test_the_product_in_place_leaves_idle_rows_alone_and_has_the_plain_gradient(share_idle):
     rng = np.random.default_rng(0)
     matrices, (rows, weights) = rng.normal(size=(4, 6, 6)), rng.normal(size=(2, 301, 6))
-    choice, idle = rng.choice(np.int32([0, 1, 3]), 301), rng.random(301) < share_idle
+    choice, idle = rng.choice(np.int32([0, 0, 0, 0, 1, 3]), 301), rng.random(301) < share_idle
     found = jax.jit(products._in_place)(matrices, choice, rows, idle)
     by_row = np.where(idle[:, None, None], np.eye(6), matrices[choice])
     assert_allclose(found, np.einsum("bi,bij->bj", rows, by_row), atol=1e-12)
