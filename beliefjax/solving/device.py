@@ -15,6 +15,8 @@ from beliefjax.compute.devices import spread
 
 QUERIES = 512
 PAGE = 256
+FEW_VECTORS = 1.4 * PAGE
+"""Up to this many are matched on the host."""
 
 
 def capacity(size: int, least: int, factor: int) -> int:
@@ -26,6 +28,11 @@ def pages_for(vectors: int) -> tuple[int, int]:
     """How many pages they fill, and how many there is room for."""
     used = -(-vectors // PAGE)
     return used, capacity(used, 4, 8)
+
+
+def matching_cost(queries: int, vectors: int, width: int) -> float:
+    """In the host's multiply-adds."""
+    return 0.5 * queries * vectors * (width + 30)
 
 
 def padded(rows: np.ndarray, size: int) -> np.ndarray:

@@ -55,7 +55,7 @@ class _Shelf:
             device.best_vectors(device.padded(queries[i : i + size], size), *pages, count)
             for i in range(0, len(queries), size)
         ]
-        self._meter.spend(20, 0, 0.5 * len(queries) * length * (vectors.shape[1] + 30))
+        self._meter.spend(20, 0, device.matching_cost(len(queries), length, vectors.shape[1]))
         return lambda: self.table.number[np.concatenate(parts)[: len(queries)] % length]
 
     def begin(self, queries: np.ndarray, count: int) -> Pending:
@@ -63,7 +63,7 @@ class _Shelf:
         vectors, (_, room) = self.table.vector, device.pages_for(len(self.table))
         queries = queries.astype(vectors.dtype, copy=False)
         work = len(queries) * vectors.size * PRODUCT
-        large = len(queries) > 0.7 * device.QUERIES and len(vectors) > 1.4 * device.PAGE
+        large = len(queries) > 0.7 * device.QUERIES and len(vectors) > device.FEW_VECTORS
         if large and self._meter.worth_compiling((room, count, vectors.dtype), work):
             return self._on_device(queries, count)
         found = self.table.number[self._on_host(queries, count)]

@@ -18,7 +18,6 @@ from beliefjax.solving.space import Points, Space
 
 _WIDE = 128
 _MANY = 4096
-_ENTRIES = 2**19
 _AHEAD = 8
 
 _Pieces = Iterator[tuple[np.ndarray, Callable[[], tuple[np.ndarray, np.ndarray]]]]
@@ -67,7 +66,7 @@ def _moments(space: Space, moved: np.ndarray, index: np.ndarray, branch: np.ndar
 
 def _rows_at_once(width: int) -> int:
     """Wide beliefs go in smaller pieces, which stay in the cache."""
-    return (2048 if 2048 * width <= _ENTRIES else 1024) * min(working(shards()), 8)
+    return (2048 if width <= 256 else 1024) * min(working(shards()), 8)
 
 
 def _from_device(job: _Job) -> _Pieces:
@@ -81,7 +80,7 @@ def _from_device(job: _Job) -> _Pieces:
         columns = index[at] % size, space.row[branch[at]], 1 / found.chance[at]
         padded = tuple(device.padded(column, size) for column in columns)
         node, value = device.best_successors(padded, moved, *tables)
-        space.meter.spend(20, 0, 0.5 * len(at) * vectors * (space.width + 30))
+        space.meter.spend(20, 0, device.matching_cost(len(at), vectors, space.width))
         return lambda: (np.asarray(node)[: len(at)] % vectors, np.asarray(value)[: len(at)])
 
     for block, own in groups(index // size):
@@ -103,7 +102,7 @@ def _pieces(job: _Job, keyed: bool) -> tuple[_Pieces, int]:
     space, count, vectors = job.space, len(job.owner), len(job.envelope.values)
     if space.places > 1 or space.width < _WIDE:
         return _from_host(job, np.arange(count), keyed), 1
-    large = isinstance(space.bank, np.ndarray) and count > _MANY and vectors > 1.4 * device.PAGE
+    large = isinstance(space.bank, np.ndarray) and count > _MANY and vectors > device.FEW_VECTORS
     work = count * vectors * space.width * PRODUCT
     if large and space.meter.worth_compiling(("successors", job.envelope.shape), work):
         return _from_device(job), _AHEAD
