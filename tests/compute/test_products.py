@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import jax
 import numpy as np
 import pytest
@@ -40,6 +42,18 @@ def test_the_product_in_place_leaves_idle_rows_alone_and_has_the_plain_gradient(
     moved = np.eye(4)[choice] * ~idle[:, None]
     assert_allclose(of_matrices, np.einsum("bk,bi,bj->kij", moved, rows, weights), atol=1e-11)
     assert_allclose(of_rows, np.einsum("bj,bij->bi", weights, by_row), atol=1e-11)
+
+
+def test_many_wide_rows_are_multiplied_in_place_on_a_cpu(monkeypatch):
+    monkeypatch.setattr(products, "memory", lambda: None)
+    monkeypatch.setattr(products, "_in_place", route := Mock(wraps=products._in_place))
+    rng = np.random.default_rng(0)
+    matrices, rows = rng.normal(size=(4, 256, 256)), rng.normal(size=(1300, 256))
+    choice, idle = rng.integers(4, size=1300, dtype=np.int32), rng.random(1300) < 0.1
+    found = jax.jit(products.chosen_product)(matrices, choice, rows, idle)
+    moved = (rows @ matrices)[choice, np.arange(1300)]
+    assert_allclose(found, np.where(idle[:, None], rows, moved), atol=1e-11)
+    assert route.called
 
 
 def test_buckets_are_few_and_waste_little():

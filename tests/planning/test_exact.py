@@ -174,9 +174,9 @@ def test_a_fully_observed_model_reaches_a_long_horizon():
     transition, reward = oracle.distributions(rng, (3, 8, 8)), rng.normal(size=(3, 8))
     model = bj.POMDP.from_factors(transition, [np.eye(8)] * 3, reward, np.eye(8)[0], 1)
     values = np.zeros(8)
-    for _ in range(2000):
+    for _ in range(6000):
         values = (reward + transition @ values).max(0)
-    assert_allclose(bj.plan(model, np.eye(8), 2000).value, values)
+    assert_allclose(bj.plan(model, np.eye(8), 6000).value, values)
 
 
 @pytest.mark.parametrize("horizon", [40, 10**9])
