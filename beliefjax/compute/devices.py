@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, wraps
+from functools import wraps
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ import numpy as np
 from jax.sharding import AxisType, Mesh, PartitionSpec
 from jaxtyping import PyTree
 
+from beliefjax.compute.profile import profile
 from beliefjax.compute.program_cache import Compiled, jit_large
 from beliefjax.errors import InputError
 
@@ -58,15 +59,7 @@ def jit_sharded(function: Callable[..., PyTree]) -> Compiled:
 
 def accelerator_memory() -> int | None:
     """An accelerator's bytes, or None on a CPU."""
-    return _memory_of_first_device()
-
-
-@cache
-def _memory_of_first_device() -> int | None:
-    device = jax.local_devices()[0]
-    if device.platform == "cpu":
-        return None
-    return (device.memory_stats() or {}).get("bytes_limit", 2**33)
+    return profile().memory
 
 
 def scaled_chunk(entries: int) -> int:
@@ -85,7 +78,7 @@ def scaled_budget(entries: int) -> int:
 
 def relative_speed() -> int:
     """A guess at how many times a CPU's work the devices in use do, to choose among routes."""
-    return shard_count() * (1 if accelerator_memory() is None else 16)
+    return shard_count() * profile().speed
 
 
 def _memory_in_units_of(unit: int) -> int:

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 
 import beliefjax as bj
-from beliefjax.compute import devices
+from beliefjax.compute import devices, profile
 from beliefjax.compute.grouped.matmul import grouped_matmul
 from beliefjax.solving.numerics import kernels
 
@@ -65,8 +66,7 @@ KERNELS = {
 
 
 def pretend_memory(size, monkeypatch):
-    """Modules import `memory` by name, so replace what it calls."""
-    monkeypatch.setattr(devices, "_memory_of_first_device", lambda: size)
+    monkeypatch.setattr(profile, "_default_profile", lambda: replace(profile.GPU, memory=size))
 
 
 def test_an_accelerator_does_not_take_the_cpu_s_loop_over_tiles(monkeypatch):

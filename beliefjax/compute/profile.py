@@ -1,0 +1,80 @@
+"""The device's profile: the few facts about it from which every route and chunk is chosen.
+
+Nothing else in the package asks what kind of device it is on. So a CPU that assumes an
+accelerator's profile takes that accelerator's routes, which is how they are tested.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cache
+
+import jax
+
+from beliefjax.errors import InputError
+
+VARIABLE = "BELIEFJAX_PROFILE"
+"""The environment variable that names a profile to assume, in place of the device's own."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What routes and chunks need to know of one device."""
+
+    name: str
+    memory: int | None
+    """An accelerator's bytes; None for the CPU, whose memory is the host's."""
+    has_float64: bool
+    speed: int
+    """Nominally, how many times the work of a CPU it does. Only routes depend on it."""
+
+    @property
+    def is_accelerator(self) -> bool:
+        """Whether it has its own memory, so that each transfer costs a wait."""
+        return self.memory is not None
+
+
+CPU = Profile("cpu", memory=None, has_float64=True, speed=1)
+GPU = Profile("gpu", memory=2**33, has_float64=True, speed=16)
+TPU = Profile("tpu", memory=2**33, has_float64=False, speed=16)
+PROFILES = {known.name: known for known in (CPU, GPU, TPU)}
+
+_assumed = jax.make_user_context(default_value=None)
+
+
+def profile() -> Profile:
+    """The profile in force: one that is assumed, or else that of JAX's default device."""
+    return _assumed.value or _default_profile()
+
+
+@contextmanager
+def assuming(assumed: Profile) -> Iterator[None]:
+    """A context in which this thread routes work as for that device. `jit` keeps them apart."""
+    with _assumed(assumed):
+        yield
+
+
+@contextmanager
+def on_host() -> Iterator[None]:
+    """A context for work that needs float64: it runs on the CPU if the device has none."""
+    if profile().has_float64:
+        with jax.enable_x64(True):
+            yield
+        return
+    cpu = jax.local_devices(backend="cpu")[0]
+    with assuming(CPU), jax.set_mesh(None), jax.default_device(cpu), jax.enable_x64(True):
+        yield
+
+
+@cache
+def _default_profile() -> Profile:
+    if name := os.environ.get(VARIABLE):
+        if name.lower() not in PROFILES:
+            raise InputError(f"{VARIABLE} is {name!r}; it must be one of {', '.join(PROFILES)}")
+        return PROFILES[name.lower()]
+    device = jax.local_devices()[0]
+    known = PROFILES.get(device.platform, GPU)
+    if known.memory is None:
+        return known
+    return replace(known, memory=(device.memory_stats() or {}).get("bytes_limit", known.memory))
