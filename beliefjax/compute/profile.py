@@ -30,6 +30,12 @@ class Profile:
     """Nominally, how many times the work of a CPU it does. Only routes depend on it."""
 
     @property
+    def cores(self) -> int:
+        """How many of the host's cores this process may use."""
+        is_restrictable = hasattr(os, "sched_getaffinity")
+        return len(os.sched_getaffinity(0)) if is_restrictable else os.cpu_count() or 1
+
+    @property
     def is_accelerator(self) -> bool:
         """Whether it has its own memory, so that each transfer costs a wait."""
         return self.memory is not None
@@ -51,7 +57,8 @@ def profile() -> Profile:
 @contextmanager
 def assuming(assumed: Profile) -> Iterator[None]:
     """A context in which this thread routes work as for that device. `jit` keeps them apart."""
-    with _assumed(assumed):
+    # The default is kept as None, so that assuming it compiles nothing anew.
+    with _assumed(None if assumed == _default_profile() else assumed):
         yield
 
 
