@@ -63,10 +63,12 @@ class Compiled:
 
     function: Callable[..., Any]
     mebibytes: int
+    donated: tuple[int, ...] = ()
+    """The positions of arguments whose memory the results may take. The caller loses them."""
     _pinned: dict[Hashable, _Program] | None = field(default=None, compare=False)
 
     def __call__(self, *arguments: PyTree, **static: Hashable) -> Any:
-        key = (self.function, signature(arguments), *static.items())
+        key = (self.function, self.donated, signature(arguments), *static.items())
         if self._pinned is None:
             return self._fetch(key, static).jitted(*arguments)
         if key not in self._pinned:
@@ -83,7 +85,8 @@ class Compiled:
                 _programs.move_to_end(key)
                 return program
             function = self.function
-            jitted = jax.jit(wraps(function)(lambda *arguments: function(*arguments, **static)))
+            bound = wraps(function)(lambda *arguments: function(*arguments, **static))
+            jitted = jax.jit(bound, donate_argnums=self.donated)
             _make_room(key, self.mebibytes)
             program = _programs[key] = _Program(jitted, self.mebibytes)
             return program
@@ -97,3 +100,8 @@ def jit_small(function: Callable[..., Any]) -> Compiled:
 def jit_large(function: Callable[..., Any]) -> Compiled:
     """A decorator in place of `jax.jit`, for a whole recursion."""
     return Compiled(function, LARGE)
+
+
+def donating(*positions: int) -> Callable[[Compiled], Compiled]:
+    """A decorator above `jit_small` or `jit_large`, to update those arguments in place."""
+    return lambda compiled: replace(compiled, donated=positions)
