@@ -8,10 +8,10 @@ from itertools import repeat
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
+from beliefjax import formats
 from beliefjax.data.files import STANDARD_INPUT, Location
 from beliefjax.domains import catalogue
 from beliefjax.errors import InputError, located
-from beliefjax.formats.models.dispatch import read_model
 from beliefjax.model.measurements.density import Density
 from beliefjax.model.pomdp import POMDP
 from beliefjax.model.rewards import with_rewards_seen
@@ -59,7 +59,7 @@ def load_model(
         check_discount(discount)
     densities = _densities(density)
     make = built_in(source)
-    model = read_model(source, dtype, discount, densities) if make is None else make(dtype)
+    model = formats.read_model(source, dtype, discount, densities) if make is None else make(dtype)
     if discount is not None:
         model = replace(model, discount=jnp.asarray(discount, dtype))
     with located(source):

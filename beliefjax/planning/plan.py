@@ -25,15 +25,13 @@ from beliefjax.model import validation
 from beliefjax.model.by_step import depends_on_step
 from beliefjax.model.fingerprint import fingerprint, same_model
 from beliefjax.model.pomdp import POMDP, require_one_model
-from beliefjax.planning import costs
+from beliefjax.planning import costs, measurements
 from beliefjax.planning.bellman import DecisionProblem, symbol_kernel
 from beliefjax.planning.by_step import StepPlanner
 from beliefjax.planning.lookahead import tree
 from beliefjax.planning.lookahead.alpha_backup import FactoredQ
 from beliefjax.planning.lookahead.bidirectional import BidirectionalPlanner
 from beliefjax.planning.lookahead.ends import BackwardEnd
-from beliefjax.planning.measurements.bracket import Side, backup_cost, sides
-from beliefjax.planning.measurements.experiments import Experiments
 from beliefjax.policies.alpha_vectors import VectorPolicy, dense_policy, vectors_at
 from beliefjax.policies.policy import Policy
 from beliefjax.stats.greedy import greedy_action
@@ -120,7 +118,7 @@ def _stationary_planner(
 ) -> "ExactPlanner | BracketPlanner":
     if not model.channels:
         return ExactPlanner(model, horizon, max_cost, leaves, backward_end)
-    experiments = Experiments.of(replace(model, initial_emission=None))
+    experiments = measurements.Experiments.of(replace(model, initial_emission=None))
     horizon = validation.checked_count("horizon", horizon, 0 if leaves is None else 1)
     one_decision = horizon < (2 if leaves is None else 1) or float(model.discount) == 0
     nothing_to_choose = len(model.actions) == 1 and leaves is None
@@ -237,7 +235,7 @@ class BracketPlanner:
 
     def __init__(
         self,
-        experiments: Experiments,
+        experiments: "measurements.Experiments",
         horizon: int,
         max_cost: float,
         leaves: Policy | None,
@@ -251,8 +249,10 @@ class BracketPlanner:
             terminal, _ = vectors_at(leaves, 0, MAX_LEAF_ENTRIES)
             self.bound = _bound_from(leaves, model_fingerprint)
         self._has_leaves = leaves is not None
-        costs.require_affordable(backup_cost(self.model, horizon), max_cost, horizon, 1)
-        below, self._above = sides(experiments, horizon, terminal, self.model.dtype)
+        costs.require_affordable(
+            measurements.backup_cost(self.model, horizon), max_cost, horizon, 1
+        )
+        below, self._above = measurements.sides(experiments, horizon, terminal, self.model.dtype)
         self._main = self._planner(self._above if self.bound == "upper" else below, depth=1)
         self._upper_planner = cache(partial(self._planner, self._above))
 
@@ -280,7 +280,7 @@ class BracketPlanner:
         vectors = self._above.vectors[depth - 1]
         return tree.cost_per_belief(symbol_kernel(self._above.model), depth, len(vectors))
 
-    def _planner(self, side: Side, depth: int) -> ExactPlanner:
+    def _planner(self, side: "measurements.Side", depth: int) -> ExactPlanner:
         vectors = side.vectors[depth - 1]
         leaves = dense_policy(vectors, np.zeros(len(vectors), int), None)
         return ExactPlanner(side.model, depth, self._max_cost, leaves)

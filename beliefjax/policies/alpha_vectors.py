@@ -21,8 +21,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from numpy.typing import ArrayLike
 
-from beliefjax.belief.filtering import filter_histories
-from beliefjax.belief.inputs import Episodes
+from beliefjax import belief
 from beliefjax.compute.arrays import NDArray, einsum, is_concrete
 from beliefjax.compute.chunks import map_chunks, reshaped
 from beliefjax.compute.padding import call_padded
@@ -163,10 +162,10 @@ class VectorPolicy(BeliefBasedPolicy):
         """The best vector's value at each belief."""
         return self._best(beliefs, step).value
 
-    def act_after(self, model: POMDP, logs: Episodes) -> Int[Array, " batch"]:
+    def act_after(self, model: POMDP, logs: "belief.Episodes") -> Int[Array, " batch"]:
         """The action that follows each history; -1 for an impossible one."""
         self.check(model, 0)
-        filtered = filter_histories(model, logs)
+        filtered = belief.filter_histories(model, logs)
         actions = self.act(filtered.belief, filtered.lengths)
         return call_padded(_where_possible, (actions, filtered.impossible_at), entry_cost=10)
 

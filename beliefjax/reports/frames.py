@@ -32,8 +32,9 @@ from beliefjax.offline.results import Evaluation
 from beliefjax.offline.stopping import Replayed
 from beliefjax.planning.plan import Planned
 from beliefjax.regimes.results import LearnedRegime, RegimeValue
+from beliefjax.reports.estimates import contrast_quantities, value_quantities
 from beliefjax.reports.parameters import model_frame, parameter_frame, uncertainty_frame
-from beliefjax.reports.quantities import Quantity, contrast_quantities, value_quantities
+from beliefjax.reports.quantities import Quantity
 from beliefjax.simulation.rollouts import Simulated
 from beliefjax.solving.solution import Solution
 

@@ -16,3 +16,8 @@ upper/          QMDP, the fast informed bound, and LP interpolation on a graph o
 exact/          value and policy iteration by incremental pruning
 numerics/       fixed points, batched products and the compiled kernels
 """
+
+import lazy_loader
+
+# What `__init__.pyi` lists loads on first use, since most models never need it.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -14,6 +14,7 @@ import jax
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from beliefjax import solving
 from beliefjax.compute.arrays import is_concrete
 from beliefjax.errors import InputError, TooCostlyError
 from beliefjax.model import validation
@@ -25,7 +26,6 @@ from beliefjax.solving.anytime import AnytimeRun
 from beliefjax.solving.budget import LimitedBudget, LimitReached
 from beliefjax.solving.by_step import solve_unrolled
 from beliefjax.solving.monitor import Monitor
-from beliefjax.solving.refinement import RefiningRun
 from beliefjax.solving.solution import Solution
 
 GAP = 1e-3
@@ -76,7 +76,7 @@ def solve(
     if horizon is not None:
         _check_horizon_fits(model, horizon, memory)
     seed = validation.checked_count("seed", seed)
-    kind_of_run = RefiningRun if model.channels else AnytimeRun
+    kind_of_run = solving.RefiningRun if model.channels else AnytimeRun
     run = kind_of_run(model, model_fingerprint, horizon, gap, seed, resume)
 
     with jax.enable_x64(True), _one_blas_thread(), budget.active():

@@ -2,7 +2,7 @@
 
 import jax
 
-from beliefjax.app.io.inputs import load_task_model
+from beliefjax.app.io.models import load_task_model
 from beliefjax.app.report import Report, discount_of
 from beliefjax.app.tasks import Actions
 from beliefjax.app.terminal import Terminal

@@ -3,8 +3,9 @@
 import os
 from dataclasses import asdict, replace
 
-from beliefjax.app.io.inputs import load_task_model, log_reader, read_with_progress
+from beliefjax.app.io.inputs import log_reader, read_with_progress
 from beliefjax.app.io.measured_logs import measured_report, suggested_flags, with_suggestion
+from beliefjax.app.io.models import load_task_model
 from beliefjax.app.report import Report, discount_of
 from beliefjax.app.tasks import Check
 from beliefjax.app.terminal import Terminal

@@ -1,7 +1,7 @@
 """`beliefjax convert`: write a model, or a policy for it, in another format."""
 
 from beliefjax.app.commands.check import model_report
-from beliefjax.app.io.inputs import load_task_model
+from beliefjax.app.io.models import load_task_model
 from beliefjax.app.report import Report
 from beliefjax.app.tasks import Convert
 from beliefjax.app.terminal import Terminal

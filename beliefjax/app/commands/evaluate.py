@@ -6,8 +6,10 @@ from dataclasses import asdict
 import pyarrow as pa
 
 from beliefjax.app.distributed import is_main_process
-from beliefjax.app.io.inputs import load_optional_model, offline_reader, stream_with_progress
-from beliefjax.app.io.outputs import require_table_names, write_table
+from beliefjax.app.io.inputs import stream_with_progress
+from beliefjax.app.io.models import load_optional_model
+from beliefjax.app.io.offline_logs import offline_reader
+from beliefjax.app.io.tables import require_table_names, write_table
 from beliefjax.app.report import JsonObject, Report, Row, attributes
 from beliefjax.app.tasks import Evaluate
 from beliefjax.app.terminal import Terminal
@@ -17,16 +19,15 @@ from beliefjax.offline.bounds.sensitivity import MODEL
 from beliefjax.offline.evaluate import evaluate
 from beliefjax.offline.results import Evaluation
 from beliefjax.reports.advice.estimates import evaluation_answer
-from beliefjax.reports.quantities import (
-    Quantity,
+from beliefjax.reports.estimates import (
     estimate_json,
     estimate_quantities,
     estimate_text,
     estimates_json,
     paired_differences,
-    scalars,
     value_quantities,
 )
+from beliefjax.reports.quantities import Quantity, scalars
 from beliefjax.reports.text import assumption_lines, interval_text
 from beliefjax.stats.estimates import Interval
 

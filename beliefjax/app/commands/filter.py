@@ -2,8 +2,9 @@
 
 from beliefjax.app.io.episode_blocks import filtered_blocks
 from beliefjax.app.io.episode_results import EpisodeResults
-from beliefjax.app.io.inputs import load_task_model, stream_for_filtering
-from beliefjax.app.io.outputs import require_table_names
+from beliefjax.app.io.inputs import stream_for_filtering
+from beliefjax.app.io.models import load_task_model
+from beliefjax.app.io.tables import require_table_names
 from beliefjax.app.report import Report
 from beliefjax.app.tasks import Filter
 from beliefjax.app.terminal import Terminal

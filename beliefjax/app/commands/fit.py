@@ -16,8 +16,10 @@ from beliefjax.app.arguments.types import (
     parse_structure,
 )
 from beliefjax.app.distributed import is_main_process
-from beliefjax.app.io.inputs import load_optional_model, log_reader, stream_with_progress
-from beliefjax.app.io.outputs import require_table_names, save_with_fallback, write_table
+from beliefjax.app.io.inputs import log_reader, stream_with_progress
+from beliefjax.app.io.models import load_optional_model
+from beliefjax.app.io.outputs import save_with_fallback
+from beliefjax.app.io.tables import require_table_names, write_table
 from beliefjax.app.report import JsonObject, Report, Row, attributes, discount_of
 from beliefjax.app.tasks import Fit
 from beliefjax.app.terminal import Terminal

@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from beliefjax.app.arguments.types import parse_columns, parse_constants
 from beliefjax.app.io.episode_blocks import filtered_blocks
-from beliefjax.app.io.inputs import load_task_model, log_reader, stream_with_progress
-from beliefjax.app.io.outputs import require_table_names
+from beliefjax.app.io.inputs import log_reader, stream_with_progress
+from beliefjax.app.io.models import load_task_model
+from beliefjax.app.io.tables import require_table_names
 from beliefjax.app.report import Report, attributes
 from beliefjax.app.tasks import Forecast
 from beliefjax.app.terminal import Terminal

@@ -1,15 +1,16 @@
 """`beliefjax improve`: learn a better policy from a log, and evaluate it on held-out episodes."""
 
 from beliefjax.app.commands.evaluate import evaluation_report
-from beliefjax.app.io.inputs import offline_reader, read_with_progress
-from beliefjax.app.io.outputs import require_table_names
+from beliefjax.app.io.inputs import read_with_progress
+from beliefjax.app.io.offline_logs import offline_reader
+from beliefjax.app.io.tables import require_table_names
 from beliefjax.app.report import Report, attributes
 from beliefjax.app.tasks import Improve
 from beliefjax.app.terminal import Terminal
 from beliefjax.formats.policies.policy_table import write_policy_table
 from beliefjax.offline.improve.improve import improve
 from beliefjax.reports.advice.estimates import improvement_answer
-from beliefjax.reports.quantities import estimate_json, estimate_quantities
+from beliefjax.reports.estimates import estimate_json, estimate_quantities
 
 _FORWARDED_KEYS = ("method", "discount", "horizon", "held_out", "seed")
 """The arguments that `improve` takes under the same names."""

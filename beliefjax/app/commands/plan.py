@@ -8,17 +8,18 @@ import numpy as np
 import pyarrow as pa
 from jaxtyping import Int
 
+from beliefjax import formats
 from beliefjax.app.io.episode_blocks import FilteredBlock, filtered_blocks
 from beliefjax.app.io.episode_results import EpisodeResults
-from beliefjax.app.io.inputs import load_task_model, stream_for_filtering
-from beliefjax.app.io.outputs import require_table_names
+from beliefjax.app.io.inputs import stream_for_filtering
+from beliefjax.app.io.models import load_task_model
+from beliefjax.app.io.tables import require_table_names
 from beliefjax.app.report import Report, discount_of
 from beliefjax.app.tasks import Plan
 from beliefjax.app.terminal import Terminal
 from beliefjax.compute.processes import all_gather
 from beliefjax.data.tables.writing import labelled, vectors
 from beliefjax.errors import InputError
-from beliefjax.formats.policies.policy_files import policy_of, read_policy
 from beliefjax.model.names import listing
 from beliefjax.model.pomdp import POMDP
 from beliefjax.planning.costs import DEFAULT_LIMIT
@@ -56,8 +57,8 @@ def run(task: Plan, terminal: Terminal) -> Report:
     model = load_task_model(task, terminal)
     stored, leaves = None, None
     if task.leaves is not None:
-        stored = read_policy(task.leaves, model)
-        leaves = _as_leaves(policy_of(stored), task.leaves)
+        stored = formats.read_policy(task.leaves, model)
+        leaves = _as_leaves(formats.policy_of(stored), task.leaves)
     planner = planner_for(model, task.horizon, task.max_cost or DEFAULT_LIMIT, leaves)
     tally = Tally(counts=np.zeros(len(model.actions), int), total_value=0.0, urgent={})
     first_plans: Planned | None = None

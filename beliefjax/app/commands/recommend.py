@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from beliefjax.app.io.outputs import require_table_names, write_table
+from beliefjax.app.io.tables import require_table_names, write_table
 from beliefjax.app.report import Report
 from beliefjax.app.tasks import Recommend
 from beliefjax.app.terminal import Terminal

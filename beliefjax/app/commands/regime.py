@@ -11,14 +11,14 @@ from beliefjax.regimes.learn import learn_regime
 from beliefjax.regimes.results import LearnedRegime, RegimeValue
 from beliefjax.regimes.value import value_regimes
 from beliefjax.reports.advice.regimes import learned_answer, regimes_answer
-from beliefjax.reports.quantities import (
+from beliefjax.reports.estimates import (
     contrast_quantities,
     estimate_text,
     estimates_json,
     paired_differences,
-    scalars,
     value_quantities,
 )
+from beliefjax.reports.quantities import scalars
 from beliefjax.reports.text import assumption_lines, interval_text, value_text
 from beliefjax.stats.estimates import Estimate
 

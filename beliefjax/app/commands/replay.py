@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from beliefjax.app.io.inputs import load_task_model, log_reader, read_with_progress
-from beliefjax.app.io.outputs import require_table_names, write_table
+from beliefjax.app.io.inputs import log_reader, read_with_progress
+from beliefjax.app.io.models import load_task_model
+from beliefjax.app.io.tables import require_table_names, write_table
 from beliefjax.app.report import Report, attributes
 from beliefjax.app.tasks import Replay
 from beliefjax.app.terminal import Terminal

@@ -11,10 +11,11 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from beliefjax import formats
 from beliefjax.app.arguments.types import parse_constants
 from beliefjax.app.io.episode_blocks import even_block_size
-from beliefjax.app.io.inputs import load_task_model
-from beliefjax.app.io.outputs import part_writer, require_table_names
+from beliefjax.app.io.models import load_task_model
+from beliefjax.app.io.tables import part_writer, require_table_names
 from beliefjax.app.report import Report, discount_of
 from beliefjax.app.tasks import Simulate
 from beliefjax.app.terminal import Terminal
@@ -23,11 +24,8 @@ from beliefjax.compute.devices import scaled_budget
 from beliefjax.compute.processes import all_gather, local_share
 from beliefjax.errors import InputError
 from beliefjax.forecasting.first_passage import state_mask
-from beliefjax.formats.behaviours import read_behaviour
-from beliefjax.formats.covariate_series import read_series
 from beliefjax.formats.logs.lifetimes import run_to_failure
 from beliefjax.formats.logs.writer import log_table
-from beliefjax.formats.policies.policy_files import read_policy
 from beliefjax.model.names import counted
 from beliefjax.model.pomdp import POMDP
 from beliefjax.planning.costs import DEFAULT_LIMIT
@@ -143,10 +141,10 @@ def run(task: Simulate, terminal: Terminal) -> Report:
 def _choose_policy(task: Simulate, model: POMDP) -> Policy | None:
     """None stands for the uniformly random policy."""
     if task.behaviour is not None:
-        return state_policy(read_behaviour(task.behaviour, model).probabilities)
+        return state_policy(formats.read_behaviour(task.behaviour, model).probabilities)
     if task.horizon is not None:
         return lookahead_policy(model, task.horizon, max_cost=task.max_cost or DEFAULT_LIMIT)
-    policy = None if task.policy is None else read_policy(task.policy, model)
+    policy = None if task.policy is None else formats.read_policy(task.policy, model)
     if isinstance(policy, Solution):
         policy = policy.graph if task.graph else policy.policy
     if isinstance(policy, VectorPolicy) and len(policy.fingerprint) and policy.bound is None:
@@ -176,7 +174,7 @@ def _steps_and_covariates(
         return steps or _default_steps(float(model.discount)), constants
     if not model.covariates:
         raise InputError("--covariates names a table, and the model depends on no column")
-    series = read_series(task.covariates, model.covariates)
+    series = formats.read_series(task.covariates, model.covariates)
     times = len(series[model.covariates[0]])
     steps = steps or max(times - 1, 1)
     if times <= steps:

@@ -3,14 +3,14 @@
 from functools import partial
 from pathlib import Path
 
+from beliefjax import formats
 from beliefjax.app import interrupts
-from beliefjax.app.io.inputs import load_task_model
+from beliefjax.app.io.models import load_task_model
 from beliefjax.app.io.outputs import progress_file, save_with_fallback
 from beliefjax.app.report import Report, attributes, discount_of
 from beliefjax.app.tasks import Solve
 from beliefjax.app.terminal import Terminal
 from beliefjax.errors import WriteError
-from beliefjax.formats.policies.policy_files import check_format, load_solution, save_policy
 from beliefjax.model.pomdp import POMDP
 from beliefjax.reports.advice.solutions import solution_answer
 from beliefjax.reports.quantities import Quantity, scalars
@@ -32,20 +32,20 @@ _STOP_REASONS = {
 def check(task: Solve) -> None:
     """The output's format must be able to hold a policy for this horizon."""
     if task.out is not None:
-        check_format(task.out, None, task.horizon)
+        formats.check_format(task.out, None, task.horizon)
 
 
 def run(task: Solve, terminal: Terminal) -> Report:
     """The output's format is checked against the model before the work, and not after it."""
     model = load_task_model(task, terminal)
     if task.out is not None:
-        check_format(task.out, model, task.horizon)
+        formats.check_format(task.out, model, task.horizon)
 
     def show_progress(seconds: float, lower: float, upper: float) -> None:
         interrupts.check()
         terminal.status(f"{seconds:.1f} s: {lower:.7g} to {upper:.7g}, gap {upper - lower:.3g}")
 
-    earlier = None if task.resume is None else load_solution(task.resume, model)
+    earlier = None if task.resume is None else formats.load_solution(task.resume, model)
     output = None if task.out is None else _Output(task.out, model, terminal)
     # A signal stops the solver between two of its steps, and does not stop the writing.
     with interrupts.responding(interrupts.Response.DEFER):
@@ -76,7 +76,7 @@ class _Output:
     def save_progress(self, solution: Solution) -> None:
         """A failure does not stop the solver, since the disk may have room by the end."""
         try:
-            save_policy(self._progress_path, solution, self._model)
+            formats.save_policy(self._progress_path, solution, self._model)
         except WriteError as error:
             if not self._has_warned:
                 self._terminal.warn(f"{error}; solving goes on, but its progress is not saved")
@@ -84,7 +84,7 @@ class _Output:
 
     def save_result(self, solution: Solution, report: Report) -> None:
         """A separate file of progress stays if it was there before, or the work is unfinished."""
-        save = partial(save_policy, policy=solution, model=self._model)
+        save = partial(formats.save_policy, policy=solution, model=self._model)
         save_with_fallback(save, self._path)
         report.note_written(self._path)
         if self._progress_path == self._path:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from beliefjax.app.io.episode_blocks import FilteredBlock, first_episode
-from beliefjax.app.io.outputs import part_writer
+from beliefjax.app.io.tables import part_writer
 from beliefjax.app.report import Report, Row, to_json
 from beliefjax.app.tasks import Filter, Plan
 from beliefjax.app.terminal import Terminal

@@ -1,44 +1,19 @@
-"""Loading a task's model and log, with progress and timings shown."""
+"""Reading a task's log, with progress and timings shown."""
 
 import math
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from beliefjax import formats
 from beliefjax.app.arguments.types import parse_columns
-from beliefjax.app.tasks import Check, Filter, Fit, Forecast, ModelTask, OfflineTask, Plan, Replay
+from beliefjax.app.tasks import Check, Filter, Fit, Forecast, OfflineTask, Plan, Replay
 from beliefjax.app.terminal import Terminal
 from beliefjax.belief.bayes import with_behaviour
 from beliefjax.data.log import Log
 from beliefjax.data.streamed import StreamedLog
-from beliefjax.errors import InputError, NoDiscountError
-from beliefjax.formats.behaviours import read_behaviour
-from beliefjax.formats.logs.reader import NUMBERS, LogReader
-from beliefjax.loading import load_model
+from beliefjax.formats.logs.reader import LogReader
 from beliefjax.model.pomdp import POMDP
-from beliefjax.offline.data.log_checks import NEEDS_SYMBOLS
-
-
-def load_task_model(task: ModelTask, terminal: Terminal, *, needs_discount: bool = True) -> POMDP:
-    """The task's main model. Unless `needs_discount`, its file may leave out the discount."""
-    load = partial(load_model, task.model, dtype=task.dtype, rewards_seen=task.rewards_seen)
-    with terminal.timing("loading"):
-        try:
-            return load(discount=task.discount)
-        except NoDiscountError:
-            if needs_discount:
-                raise
-            return load(discount=1)
-
-
-def load_optional_model(name: str | None, default_discount: float) -> POMDP | None:
-    """A model that an optional argument names, such as `--reference`."""
-    if name is None:
-        return None
-    try:
-        return load_model(name)
-    except NoDiscountError:
-        return load_model(name, discount=default_discount)
 
 
 def log_reader(
@@ -81,14 +56,7 @@ def stream_for_filtering(
     assert task.log is not None
     behaviour = None
     if task.behaviour is not None:
-        behaviour = read_behaviour(task.behaviour, model).probabilities
+        behaviour = formats.read_behaviour(task.behaviour, model).probabilities
     options = {"unknown": task.unknown, "action": task.action, "known_state": task.known_state}
     log = stream_with_progress(task.log, log_reader(task, model, **options), terminal)
     return with_behaviour(log.template.adapt(model), behaviour), log
-
-
-def offline_reader(task: OfflineTask, model: POMDP | None) -> LogReader:
-    """A reader of logs for off-policy evaluation, which needs the reward of every decision."""
-    if model is not None and model.channels:
-        raise InputError(NEEDS_SYMBOLS)
-    return log_reader(task, model, numbers=NUMBERS, bandit=task.bandit, valued=True)

@@ -1,31 +1,19 @@
 """Writing a task's files so that neither an input nor a long computation is ever lost."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
-import jax
-import pyarrow as pa
-
+from beliefjax import formats
 from beliefjax.app.arguments.keys import field_names
-from beliefjax.app.distributed import barrier
 from beliefjax.app.report import attributes
 from beliefjax.app.tasks import OUTPUT_KEYS, Filter, Plan, Simulate, Task
 from beliefjax.data import files
-from beliefjax.data.tables.writing import require_table_name, table_writer
 from beliefjax.errors import InputError, WriteError
 from beliefjax.reports.page import require_page_name
 
 _UPDATABLE_KEYS = ("resume", "initial")
 """The inputs that a result may replace, since it is a later version of them."""
-
-
-def require_table_names(*paths: str | None) -> None:
-    """Refuse any of these optional outputs whose name is not that of a table."""
-    for path in paths:
-        if path is not None:
-            require_table_name(path)
 
 
 def require_safe_outputs(task: Task) -> None:
@@ -67,12 +55,6 @@ def _require_outside_log(output: str, log: str) -> None:
         )
 
 
-def write_table(path: str, table: pa.Table) -> None:
-    """Write a table that is small enough to hold in memory."""
-    with table_writer(path) as append:
-        append(table)
-
-
 def save_with_fallback(save: Callable[[str], None], path: str) -> None:
     """Save to `path`. If its format cannot hold the result, save as .npz and then refuse."""
     try:
@@ -87,41 +69,8 @@ def save_with_fallback(save: Callable[[str], None], path: str) -> None:
 
 def progress_file(out: str) -> str:
     """Where a solve that writes `out` saves its progress: there, if that format can be resumed."""
-    # Most commands need none of the formats of policies, which are slow to import.
-    from beliefjax.formats.policies.policy_files import holds_solution
-
-    return out if holds_solution(out) else _beside(out)
+    return out if formats.holds_solution(out) else _beside(out)
 
 
 def _beside(path: str) -> str:
     return f"{path}.npz"
-
-
-@contextmanager
-def part_writer(
-    path: str, vector_labels: Mapping[str, Sequence[str]] | None = None
-) -> Iterator[Callable[[pa.Table], None]]:
-    """A `table_writer` for this process's rows.
-
-    With several processes `path` is a folder, in which each writes one file. None of them replaces
-    an old file until all the new ones are complete.
-    """
-    own_path = path if jax.process_count() == 1 else _part_path(path)
-    with table_writer(own_path, vector_labels) as append:
-        yield append
-        barrier()
-
-
-def _part_path(folder: str) -> str:
-    extension = files.extension(folder)
-    if folder.lower().endswith(".gz"):
-        extension += ".gz"
-    try:
-        os.makedirs(folder, exist_ok=True)
-    except OSError as error:
-        raise WriteError(f"{folder}: this folder cannot be created: {error.strerror}") from None
-    ending = f"-of-{jax.process_count()}{extension}"
-    for name in os.listdir(folder):
-        if name.startswith("part-") and not name.endswith(ending):
-            raise InputError(f"{folder}: it holds {name}, from another run; name an empty folder")
-    return os.path.join(folder, f"part-{jax.process_index()}{ending}")

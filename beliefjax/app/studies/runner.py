@@ -8,7 +8,8 @@ import pyarrow as pa
 import tomli_w
 
 from beliefjax.app.execution import draw_plots, execute
-from beliefjax.app.io.outputs import progress_file, write_table
+from beliefjax.app.io.outputs import progress_file
+from beliefjax.app.io.tables import write_table
 from beliefjax.app.report import JsonObject, Report, to_json
 from beliefjax.app.studies import choice, page_sections, run_folder
 from beliefjax.app.studies.answers import task_answers

@@ -11,13 +11,11 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from beliefjax.data import files
+from beliefjax.data import files, tables
 from beliefjax.data.file_types import FileType, file_type, require_table
 from beliefjax.data.signatures import Format, format_of
-from beliefjax.data.tables.columnar import open_arrow, open_frame, open_parquet
-from beliefjax.data.tables.delimited import open_delimited
+from beliefjax.data.tables.columnar import open_arrow, open_parquet
 from beliefjax.data.tables.headers import Sought
-from beliefjax.data.tables.json_records import is_json, open_json
 from beliefjax.data.tables.table import NoTableError, Table
 from beliefjax.errors import InputError
 
@@ -38,7 +36,7 @@ def open_table(source: Source, sought: Sought) -> Iterator[Table]:
         name = "standard input"
     try:
         if not is_path:
-            yield open_frame(source, name, sought, ROWS_AT_ONCE)
+            yield tables.open_frame(source, name, sought, ROWS_AT_ONCE)
             return
         with (
             files.reading(source) as outer,
@@ -60,17 +58,14 @@ def _open_file(file: IO[bytes], name: str, sought: Sought, stack: ExitStack) -> 
     except InputError as error:
         raise NoTableError(error) from None
     if text is not None:
-        open_text = open_json if is_json(text) else open_delimited
+        open_text = tables.open_json if tables.is_json(text) else tables.open_delimited
         return stack.enter_context(open_text(text, name, sought, ROWS_AT_ONCE))
     if format is Format.PARQUET:
         return open_parquet(file, name, sought, ROWS_AT_ONCE)
     if format in (Format.ARROW, Format.ARROW_STREAM):
         return open_arrow(file, name, sought, ROWS_AT_ONCE, is_stream=format is Format.ARROW_STREAM)
     if format in (Format.ZIP, Format.OFFICE):
-        # Few tables need calamine.
-        from beliefjax.data.tables.workbooks import open_workbook
-
-        return open_workbook(file, name, sought, ROWS_AT_ONCE)
+        return tables.open_workbook(file, name, sought, ROWS_AT_ONCE)
     cause = f"this is {format}, which cannot be read as a table"
     raise NoTableError(f"{name}: {cause}; save the table as CSV or Parquet")
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Bool, Int
 
+from beliefjax.data.decisions import invalid_entries
 from beliefjax.data.log import Log, is_unseen, unseen_like
 from beliefjax.data.measurements import missing_covariates
 from beliefjax.data.tables.table import Table
@@ -24,7 +25,6 @@ from beliefjax.formats.logs.steps import (
     with_unseen_steps,
 )
 from beliefjax.model.emissions import UNSEEN
-from beliefjax.offline.data.log_checks import invalid_entries
 
 Columns = dict[str, np.ndarray]
 _ROUNDING = 2e-7

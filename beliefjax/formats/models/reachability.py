@@ -4,9 +4,9 @@ A transition is stacked here, with a row for each action and state.
 """
 
 import numpy as np
+import scipy.sparse
 from jaxtyping import Bool, Float
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import dijkstra
 
 
 def entered(transition: csr_array) -> Bool[np.ndarray, " action*state"]:
@@ -21,4 +21,5 @@ def reachable(
     """Whether some sequence of actions leads from the start to the state."""
     states, moves = len(start), transition.tocoo()
     graph = csr_array((np.ones(moves.nnz), (moves.row % states, moves.col)), (states, states))
-    return np.isfinite(dijkstra(graph, indices=np.flatnonzero(start), min_only=True))
+    distances = scipy.sparse.csgraph.dijkstra(graph, indices=np.flatnonzero(start), min_only=True)
+    return np.isfinite(distances)

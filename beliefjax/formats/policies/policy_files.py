@@ -7,13 +7,13 @@ from collections.abc import Iterator
 
 import jax
 
+from beliefjax import formats
 from beliefjax.data import files
 from beliefjax.data.file_types import FileType, file_type, unnumbered_extension, wrong_type
 from beliefjax.data.files import Location
 from beliefjax.errors import InputError, located
 from beliefjax.formats.policies import graphs, graphviz, native, vectors
 from beliefjax.formats.policies.native import Stored
-from beliefjax.formats.policies.policy_table import read_policy_table, write_policy_table
 from beliefjax.model.measurements.kernel import MeasuredKernel
 from beliefjax.model.pomdp import POMDP
 from beliefjax.policies.alpha_vectors import VectorPolicy
@@ -63,7 +63,7 @@ def save_policy(path: Location, policy: Stored | TabularPolicy, model: POMDP | N
     What `improve` gives is written as a table, and needs no model.
     """
     if isinstance(policy, TabularPolicy) and policy.actions:
-        return write_policy_table(path, policy)
+        return formats.write_policy_table(path, policy)
     if not isinstance(policy, Stored) or model is None:
         raise TypeError(
             "save_policy takes the path, a solution or one of its policies, and the model"
@@ -84,7 +84,7 @@ def read_policy(path: Location, model: POMDP | None) -> Stored | TabularPolicy:
     with files.keeping_pipes(), files.reading(path) as file:
         found = file_type(file, path)
         if found is None or found is FileType.TABLE:
-            return read_policy_table(path, model)
+            return formats.read_policy_table(path, model)
         if found not in _READABLE:
             raise wrong_type(path, found, "a policy")
         if model is None:

@@ -1,13 +1,9 @@
 """What a log must hold for a policy to be evaluated on it."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool
 
-from beliefjax.compute.arrays import NDArray
 from beliefjax.data.histories import Histories
 from beliefjax.data.log import Log, from_histories, unseen_like
 from beliefjax.errors import InputError
@@ -53,28 +49,6 @@ def as_log(logs: LogLike) -> Log:
         "expected a Log (see read_log), Histories, or the result of simulate, "
         f"but got {type(logs).__name__}"
     )
-
-
-class InvalidEntries(NamedTuple):
-    """The entries of a column that break a rule, and the rule as a message."""
-
-    mask: Bool[NDArray, "..."]
-    message: str
-
-
-def invalid_entries(columns: Mapping[str, NDArray]) -> list[InvalidEntries]:
-    """Test whichever of `reward`, `propensity` and `target_probability` are among the columns."""
-    results = []
-    if (reward := columns.get("reward")) is not None:
-        message = "the reward is empty; write 0 if nothing was earned"
-        results.append(InvalidEntries(np.isnan(reward), message))
-    if (propensity := columns.get("propensity")) is not None:
-        message = "the propensity of a logged action must be above 0 and at most 1"
-        results.append(InvalidEntries(~((propensity > 0) & (propensity <= 1)), message))
-    if (probability := columns.get("target_probability")) is not None:
-        message = "the target_probability must be from 0 to 1"
-        results.append(InvalidEntries(~((probability >= 0) & (probability <= 1)), message))
-    return results
 
 
 def check_evaluable(log: Log, episodes: int) -> None:

@@ -13,11 +13,12 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from beliefjax.compute.ragged import groups, ranges, unique_counts
+from beliefjax.data.decisions import invalid_entries
 from beliefjax.data.log import Log
 from beliefjax.errors import InputError
 from beliefjax.offline.data.canonical_order import episode_order
 from beliefjax.offline.data.edges import TERMINAL, edge_keys
-from beliefjax.offline.data.log_checks import check_evaluable, invalid_entries
+from beliefjax.offline.data.log_checks import check_evaluable
 from beliefjax.offline.data.setting import Setting, Table
 
 FOLDS = 5

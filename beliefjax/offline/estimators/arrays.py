@@ -14,10 +14,10 @@ from numpy.typing import ArrayLike
 
 from beliefjax.compute.arrays import ArrayInput, NDArray, array_namespace, einsum, is_concrete
 from beliefjax.compute.program_cache import jit_small
+from beliefjax.data.decisions import invalid_entries
 from beliefjax.data.histories import describe_entry
 from beliefjax.errors import InputError
 from beliefjax.model import validation
-from beliefjax.offline.data.log_checks import invalid_entries
 from beliefjax.offline.estimators.doubly_robust import td_error
 from beliefjax.offline.estimators.registry import applicable_estimators
 from beliefjax.offline.estimators.statistics import PlainTerms, Statistics, StepTerms

@@ -15,3 +15,8 @@ experiments  both of those for a whole model, as models of symbols
 hull         exact interpolation between beliefs, for a few states
 bracket      the two sides of `plan`
 """
+
+import lazy_loader
+
+# What `__init__.pyi` lists loads on first use, since a model of symbols needs none of it.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,8 +1,8 @@
 """The greatest convex function under some values at beliefs, for a few states."""
 
 import numpy as np
+import scipy
 from jaxtyping import Float, Int
-from scipy.spatial import ConvexHull
 
 MAX_HULL_STATES = 4
 """With more states the facets are too many."""
@@ -18,7 +18,7 @@ def lower_hull(
     lifted = np.column_stack([beliefs[:, 1:], (values - least) / spread])
     # A point overhead keeps the hull solid even if the values are linear.
     overhead = np.append(beliefs[:, 1:].mean(axis=0), 2)
-    hull = ConvexHull(np.vstack([lifted, overhead]), qhull_options="Qt Q12")
+    hull = scipy.spatial.ConvexHull(np.vstack([lifted, overhead]), qhull_options="Qt Q12")
     below = (hull.equations[:, -2] < -1e-8) & (hull.simplices < len(beliefs)).all(axis=1)
     slopes, upward, offset = np.split(hull.equations[below], [-2, -1], axis=1)
     vectors = least - spread * (np.pad(slopes, ((0, 0), (1, 0))) + offset) / upward

@@ -22,6 +22,7 @@ from beliefjax.offline.stopping import Replayed
 from beliefjax.planning.plan import Planned
 from beliefjax.regimes.results import LearnedRegime, RegimeValue
 from beliefjax.reports.advice.solutions import MAX_STATES
+from beliefjax.reports.estimates import contrast_quantities
 from beliefjax.reports.frames import require_model
 from beliefjax.reports.page import Picture
 from beliefjax.reports.plots.canvas import Plot
@@ -48,7 +49,6 @@ from beliefjax.reports.plots.policies.graph import plot_graph
 from beliefjax.reports.plots.policies.switches import plot_responses, plot_switches, sole_channel
 from beliefjax.reports.plots.policies.values import plot_bounds, plot_values
 from beliefjax.reports.plots.regimes import plot_contrasts, plot_rules
-from beliefjax.reports.quantities import contrast_quantities
 from beliefjax.simulation.rollouts import Simulated
 from beliefjax.solving.solution import Solution
 

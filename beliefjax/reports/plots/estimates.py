@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from beliefjax.model.pomdp import POMDP
 from beliefjax.offline.bounds.sensitivity import MODEL
 from beliefjax.offline.results import Evaluation
+from beliefjax.reports.estimates import BEHAVIOUR_VALUE, ValueResult, value_quantities
 from beliefjax.reports.plots.canvas import (
     BLUE,
     GREY,
@@ -20,13 +21,7 @@ from beliefjax.reports.plots.canvas import (
     new_grid,
     new_plot,
 )
-from beliefjax.reports.quantities import (
-    BEHAVIOUR_VALUE,
-    Quantity,
-    ValueResult,
-    as_array,
-    value_quantities,
-)
+from beliefjax.reports.quantities import Quantity, as_array
 
 _MAX_ESTIMATES = 90
 _MAX_UNSUPPORTED_ACTIONS = 10

@@ -5,9 +5,9 @@ from itertools import accumulate
 from beliefjax.model.pomdp import POMDP
 from beliefjax.regimes.results import LearnedRegime
 from beliefjax.regimes.rules.regime import rules_of, stage_lines
+from beliefjax.reports.estimates import contrast_quantities
 from beliefjax.reports.plots.canvas import BLUE, GREY, LIGHT_GREY, Plot, label_rows, new_grid, wrap
 from beliefjax.reports.plots.estimates import caveats, forest_plot
-from beliefjax.reports.quantities import contrast_quantities
 
 _MAX_STAGES = 8
 _MAX_RULE_LINES = 16

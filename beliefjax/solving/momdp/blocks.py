@@ -13,7 +13,6 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Int
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import breadth_first_order, connected_components
 
 from beliefjax.model.matrices.host_push import StepMatrices
 from beliefjax.solving.budget import active_budget, charged, work
@@ -55,7 +54,8 @@ def _reachable_states(model: SparseModel) -> np.ndarray:
     origin = model.states
     graph = scipy.sparse.vstack([edges, csr_array(sources[None])], "csr")
     graph.resize(origin + 1, origin + 1)
-    return np.sort(breadth_first_order(graph, origin, return_predecessors=False)[1:])
+    found = scipy.sparse.csgraph.breadth_first_order(graph, origin, return_predecessors=False)
+    return np.sort(found[1:])
 
 
 @charged(lambda _, edges, more: work(calls=20, entries=10 * edges.nnz))
@@ -78,7 +78,7 @@ def _merge_until_closed(model: SparseModel, reachable: np.ndarray) -> np.ndarray
         spans = [_spanned_pairs(_next_supports(action, supports), labels) for action in actions]
         pairs = np.hstack(spans)
         graph = scipy.sparse.coo_array((np.ones(pairs.shape[1], bool), pairs), (states, states))
-        _, merged = connected_components(graph, directed=False)
+        _, merged = scipy.sparse.csgraph.connected_components(graph, directed=False)
         labels = merged[labels]
         # Only a block that has just grown can force others to merge.
         grown = np.zeros(states, bool)

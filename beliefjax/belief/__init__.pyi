@@ -1,0 +1,2 @@
+from .filtering import filter_histories as filter_histories
+from .inputs import Episodes as Episodes

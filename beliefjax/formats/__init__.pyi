@@ -1,0 +1,12 @@
+from .behaviours import read_behaviour as read_behaviour
+from .covariate_series import read_series as read_series
+from .logs.external_sort import sorted_by_episode as sorted_by_episode
+from .models.dispatch import read_model as read_model
+from .policies.policy_files import check_format as check_format
+from .policies.policy_files import holds_solution as holds_solution
+from .policies.policy_files import load_solution as load_solution
+from .policies.policy_files import policy_of as policy_of
+from .policies.policy_files import read_policy as read_policy
+from .policies.policy_files import save_policy as save_policy
+from .policies.policy_table import read_policy_table as read_policy_table
+from .policies.policy_table import write_policy_table as write_policy_table

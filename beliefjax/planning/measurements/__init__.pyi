@@ -1,0 +1,4 @@
+from .bracket import Side as Side
+from .bracket import backup_cost as backup_cost
+from .bracket import sides as sides
+from .experiments import Experiments as Experiments

@@ -1,0 +1,1 @@
+from .refinement import RefiningRun as RefiningRun
