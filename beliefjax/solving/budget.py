@@ -8,6 +8,8 @@ the cost goes to whichever budget is active. With no active budget, nothing is c
 """
 
 import math
+import signal
+import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
@@ -34,6 +36,7 @@ _LONGEST_COMPILATION = 0.5
 _POLL_INTERVAL = 0.02
 _LARGE_ALLOCATION = 2**22
 """The process's memory is measured before any allocation of more bytes than this."""
+_STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 _ACTIVE: ContextVar["WorkBudget | None"] = ContextVar("work_budget", default=None)
 
@@ -159,6 +162,28 @@ def uncharged() -> Iterator[None]:
     """Work within the `with` block is not counted, and no limit stops it."""
     with WorkBudget().active():
         yield
+
+
+@contextmanager
+def signals_deferred() -> Iterator[None]:
+    """Hold back Ctrl-C and its kin until the `with` block ends.
+
+    An exception between donating an array and storing its successor would lose both.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handlers = {s: handler for s in _STOP_SIGNALS if callable(handler := signal.getsignal(s))}
+    received: list[int] = []
+    try:
+        for number in handlers:
+            signal.signal(number, lambda number, _: received.append(number))
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if received:
+            signal.raise_signal(received[0])
 
 
 def reserve(allocation: float) -> None:
