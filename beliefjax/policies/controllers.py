@@ -16,7 +16,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
-from beliefjax import belief
 from beliefjax.belief.inputs import validate
 from beliefjax.compute.arrays import NDArray
 from beliefjax.data.histories import Histories
