@@ -30,6 +30,8 @@ class InitialBounds:
     informed: Float[np.ndarray, "visible width action"]
     corners: Float[np.ndarray, "visible width"]
     """The upper bound at each corner of the belief simplex."""
+    value_range: Float[np.ndarray, " visible"]
+    """The most that the two bounds differ by."""
 
     def __init__(self, model: BlockModel, error: float) -> None:
         sparse, by_block = model.sparse, model.layout.by_block
@@ -47,6 +49,7 @@ class InitialBounds:
         q_by_step = informed_q_values(sparse, model.horizon, error)
         self.informed = np.concatenate([by_block(q_values.T) for q_values in q_by_step])
         self.corners = self.informed.max(axis=2)
+        self.value_range = (self.corners - self.worst).max(axis=1)
 
     def upper_q_values(self, points: BeliefPoints) -> Float[np.ndarray, "point action"]:
         """An upper bound on Q*(b, a)."""

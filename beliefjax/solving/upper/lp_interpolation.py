@@ -14,28 +14,30 @@ The *sawtooth* approximation allows only one point a non-zero weight.
 
 Ours lies between the two. It picks a few candidates by a smoothed sawtooth score, and takes a few
 multiplicative steps of the LP on them. Any weights give a valid bound, so this is done in float32.
+The functions serve NumPy and JAX alike; `Interpolator` is their use on the host.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Float
 from scipy.sparse import csr_array
 
+from beliefjax.compute.arrays import NDArray, array_namespace
 from beliefjax.solving.budget import charged, reserve, work
 from beliefjax.solving.initial_bounds import InitialBounds
 from beliefjax.solving.momdp.layout import BeliefPoints
 from beliefjax.solving.numerics.best_alpha import BestAlphaIndex
 
-_CANDIDATES = 4
+CANDIDATES = 4
 _STEPS = 4
 _OVERSHOOT = 0.02
 """The share of the gap that may be lost by treating tiny entries of a belief as larger."""
 _MIN_WEIGHT = 1e-3
 
-Ratios = Float[np.ndarray, "query candidate width"]
+Ratios = Float[NDArray, "query candidate width"]
 """p_i(s) / b(s), in terms of which the LP's constraint is c @ ratios <= 1."""
-ByCandidate = Float[np.ndarray, "query candidate"]
+ByCandidate = Float[NDArray, "query candidate"]
 
 
 class Interpolation(NamedTuple):
@@ -45,65 +47,132 @@ class Interpolation(NamedTuple):
     weights: csr_array
 
 
+class LinearBounds(Protocol):
+    """`InitialBounds`, or its form on a device."""
+
+    @property
+    def worst(self) -> Float[NDArray, "visible width"]:
+        """A lower bound on the value of any policy in each state."""
+
+    def upper(self, points: BeliefPoints) -> Float[NDArray, " point"]:
+        """The fast informed bound."""
+
+
+def remainder_bound(bounds: LinearBounds, remainders: BeliefPoints) -> Float[NDArray, " query"]:
+    """FIB(r₊) − worst · r₋."""
+    visible, remainder = remainders
+    negative_part = array_namespace(remainder).minimum(remainder, 0)
+    positive_bound = bounds.upper(BeliefPoints(visible=visible, belief=remainder - negative_part))
+    return positive_bound + _inner(negative_part, bounds.worst[visible])
+
+
 def with_remainder(
     bounds: InitialBounds, queries: BeliefPoints, weights: csr_array, beliefs: np.ndarray
 ) -> Interpolation:
     """The bound that any weights c >= 0 on these beliefs give."""
-    remainder = queries.belief - weights @ beliefs
-    negative_part = np.minimum(remainder, 0)
-    remainder -= negative_part
-    offset = bounds.upper(BeliefPoints(visible=queries.visible, belief=remainder))
-    offset += np.einsum("ij,ij->i", negative_part, bounds.worst[queries.visible])
-    return Interpolation(offset=offset, weights=weights)
+    remainders = queries._replace(belief=queries.belief - weights @ beliefs)
+    return Interpolation(offset=remainder_bound(bounds, remainders), weights=weights)
 
 
 def sawtooth(ratios: Ratios, gains: ByCandidate) -> ByCandidate:
     """The best weights that use a single point: c_i = min_s b(s) / p_i(s) for that point."""
-    largest_weight = 1 / ratios.max(axis=2)
+    return _best_single(1 / ratios.max(axis=2), gains)
+
+
+def _best_single(largest_weight: ByCandidate, gains: ByCandidate) -> ByCandidate:
     best = (largest_weight * gains).argmax(axis=1)
-    return largest_weight * (np.arange(gains.shape[1]) == best[:, None])
+    return largest_weight * (np.arange(gains.shape[1], dtype=np.int32) == best[:, None])
 
 
-@charged(
-    lambda _, ratios, __: work(
-        calls=30 + 15 * _STEPS, entries=(1 + _STEPS) * (0.6 * ratios.size + 300 * len(ratios))
-    )
-)
 def packing_weights(ratios: Ratios, gains: ByCandidate) -> ByCandidate:
     """Feasible weights for the packing LP, which gain at least as much as `sawtooth`."""
-
-    def loads(weights: ByCandidate) -> Float[np.ndarray, "query width"]:
-        return np.matmul(weights[:, None], ratios)[:, 0]
-
+    xp = array_namespace(ratios)
     largest_weight = 1 / ratios.max(axis=2)
     weights = largest_weight * gains * largest_weight
     weights /= weights.max(axis=1, keepdims=True)
     for _ in range(_STEPS):
-        load = loads(weights)
+        load = combine(weights, ratios)
         peak = load.max(axis=1, keepdims=True)
         # The nearly tight constraints get nearly all of the price, as the LP's duals would.
-        price = np.square(_fourth_power(load / peak))
-        cost = np.matmul(ratios, price[:, :, None])[..., 0] + 1e-9
+        price = xp.square(_fourth_power(load / peak))
+        cost = _inner(ratios, price[:, None]) + 1e-9
         mean_cost_per_gain = (weights * cost).sum(axis=1) / (weights * gains).sum(axis=1)
         advantage = gains / cost * mean_cost_per_gain[:, None]
-        weights = weights / peak * np.sqrt(advantage.clip(max=16))
-    weights /= loads(weights).max(axis=1, keepdims=True)
+        weights = weights / peak * xp.sqrt(advantage.clip(max=16))
+    weights /= combine(weights, ratios).max(axis=1, keepdims=True)
 
-    single = sawtooth(ratios, gains)
+    single = _best_single(largest_weight, gains)
     beats_sawtooth = ((weights - single) * gains).sum(axis=1, keepdims=True) > 0
-    return np.where(beats_sawtooth, weights, single)
+    return xp.where(beats_sawtooth, weights, single)
 
 
-def _fourth_power(values: np.ndarray) -> np.ndarray:
-    return np.square(np.square(values))
+def packing_cost(queries: int, width: int) -> float:
+    """The nominal seconds of `packing_weights`."""
+    entries = (1 + _STEPS) * queries * (0.6 * CANDIDATES * width + 300)
+    return work(calls=30 + 15 * _STEPS, entries=entries)
+
+
+def combine(weights: ByCandidate, rows: Ratios) -> Float[NDArray, "query width"]:
+    """Σ_i c_i p_i. A compiler fuses the sum as written, and NumPy is faster with a product."""
+    if isinstance(rows, np.ndarray):
+        return np.matmul(weights[:, None], rows)[:, 0]
+    return sum(weights[:, i, None] * rows[:, i] for i in range(rows.shape[1]))
+
+
+def _inner(left: NDArray, right: NDArray) -> NDArray:
+    if not isinstance(left, np.ndarray):
+        return (left * right).sum(axis=-1)
+    if left.ndim == 2:
+        return np.einsum("ij,ij->i", left, right)
+    return np.matmul(left, right.swapaxes(1, 2))[..., 0]
+
+
+def _fourth_power(values: NDArray) -> NDArray:
+    xp = array_namespace(values)
+    return xp.square(xp.square(values))
+
+
+def is_useful(gains: Float[NDArray, " point"], gap: float | NDArray) -> NDArray:
+    """Which points lie far enough under the fast informed bound to be candidates."""
+    return gains > 1e-3 * gap
+
+
+def relative_gains(gains: Float[NDArray, " point"], gap: float | NDArray) -> NDArray:
+    """The gains on a scale from 10⁻³ to 1, whose fourth powers float32 can hold."""
+    scale = array_namespace(gains).maximum(gains.max(initial=0), gap)
+    return (gains / scale).clip(1e-3).astype(np.float32)
+
+
+def candidate_costs(beliefs: Float[NDArray, "point width"], gains: NDArray) -> NDArray:
+    """(p / g)⁴. The sawtooth's point minimises max_s p(s) / (g b(s)).
+
+    With a 4-norm in place of the maximum, that is the smallest (p / g)⁴ · b⁻⁴, so the search for
+    candidates is a search for a best vector.
+    """
+    return _fourth_power(beliefs.clip(1e-8) / gains[:, None])
+
+
+def candidate_probes(reciprocals: Float[NDArray, "query width"]) -> NDArray:
+    """b⁻⁴, the other factor of `candidate_costs`."""
+    return _fourth_power(reciprocals.clip(max=1e6))
+
+
+def belief_floors(
+    value_range: Float[NDArray, " visible"], width: int, gap: float | NDArray
+) -> Float[NDArray, " visible"]:
+    """Raising an entry of b to this floor adds to r₋, at a price of at most the value's range."""
+    return (_OVERSHOOT * gap / width / value_range.clip(gap)).clip(1e-12).astype(np.float32)
+
+
+def usable_weights(weights: ByCandidate, is_candidate: NDArray) -> ByCandidate:
+    """Without the tiny ones, and summing to at most 1, so that the graph is a contraction."""
+    xp = array_namespace(weights)
+    weights = xp.where(is_candidate & (weights > _MIN_WEIGHT), weights.clip(max=1), 0)
+    return weights / xp.maximum(weights.sum(axis=1, keepdims=True), 1)
 
 
 class Interpolator:
-    """A set of points, indexed for many queries. `gap` is the gap at the start, and sets scales.
-
-    The sawtooth's point minimises max_s p(s) / (g b(s)). With a 4-norm in place of the maximum,
-    that is the smallest (p / g)⁴ · b⁻⁴, so the search for candidates is a search for a best vector.
-    """
+    """A set of points, indexed for many queries. `gap` is the gap at the start, and sets scales."""
 
     @charged(lambda _, self, *__: work(calls=20, entries=5 * self._useful_beliefs.size))
     def __init__(
@@ -111,44 +180,36 @@ class Interpolator:
     ) -> None:
         self._bounds, self._beliefs = bounds, points.belief
         width = points.belief.shape[1]
-        self._useful = np.flatnonzero(gains > 1e-3 * gap)
+        self._useful = np.flatnonzero(is_useful(gains, gap))
         reserve(24 * len(self._useful) * width)
-        gains = gains[self._useful]
-        self._gains = (gains / gains.max(initial=gap)).clip(1e-3).astype(np.float32)
+        self._gains = relative_gains(gains[self._useful], gap)
         self._useful_beliefs = points.belief[self._useful].astype(np.float32)
-
-        costs = _fourth_power(self._useful_beliefs.clip(1e-8) / self._gains[:, None])
+        costs = candidate_costs(self._useful_beliefs, self._gains)
         self._index = BestAlphaIndex()
         self._index.add(points.visible[self._useful], -costs)
-
-        # Raising an entry of b to this floor adds to r₋, at a price of at most the value's range.
-        value_range = (bounds.corners - bounds.worst).max(axis=1).clip(gap)
-        self._floor = (_OVERSHOOT * gap / width / value_range).clip(1e-12).astype(np.float32)
+        self._floor = belief_floors(bounds.value_range, width, gap)
 
     @charged(lambda _, self, queries: work(calls=10, entries=6 * queries.belief.size))
     def __call__(self, queries: BeliefPoints) -> Interpolation:
-        return with_remainder(self._bounds, queries, self._weights(queries), self._beliefs)
+        if len(self._useful):
+            weights = self._weights(queries)
+        else:
+            weights = csr_array((queries.size, len(self._beliefs)))
+        return with_remainder(self._bounds, queries, weights, self._beliefs)
 
+    @charged(lambda _, self, queries: packing_cost(*queries.belief.shape))
     def _weights(self, queries: BeliefPoints) -> csr_array:
-        """[query, point]. Each row sums to at most 1, so that the belief graph is a contraction."""
-        shape = (queries.size, len(self._beliefs))
-        if not len(self._useful):
-            return csr_array(shape)
         floor = self._floor[queries.visible, None]
-        reciprocal = 1 / np.maximum(queries.belief.astype(np.float32), floor)
-        probes = _fourth_power(reciprocal.clip(max=1e6))
-        candidates = self._index.search(queries.visible, probes, groups=_CANDIDATES)
+        reciprocals = 1 / np.maximum(queries.belief.astype(np.float32), floor)
+        candidates = self._index.search(queries.visible, candidate_probes(reciprocals), CANDIDATES)
 
         ratios = self._useful_beliefs[candidates]
-        ratios *= reciprocal[:, None]
+        ratios *= reciprocals[:, None]
         with np.errstate(all="ignore"):
             weights = packing_weights(ratios, self._gains[candidates]).astype(float)
-        usable = (candidates >= 0) & (weights > _MIN_WEIGHT)
-        weights = np.where(usable, weights.clip(max=1), 0)
-        weights /= np.maximum(weights.sum(axis=1, keepdims=True), 1)
+        weights = usable_weights(weights, candidates >= 0)
 
         query, slot = np.nonzero(weights)
         starts = np.searchsorted(query, np.arange(queries.size + 1))
-        return csr_array(
-            (weights[query, slot], self._useful[candidates[query, slot]], starts), shape
-        )
+        entries = (weights[query, slot], self._useful[candidates[query, slot]], starts)
+        return csr_array(entries, (queries.size, len(self._beliefs)))
