@@ -2,7 +2,8 @@
 
 A command passes through these parts in order:
 
-- `cli` sets up the process: its `interrupts`, `standard_streams` and `compilation_cache`.
+- `cli` sets up the process: its `interrupts`, `standard_streams`, `startup` and
+  `compilation_cache`.
 - `parser` turns the command line into one of the dataclasses in `tasks`, whose fields have the
   validated types in `arguments`.
 - `execution` checks the task, places it on its devices and processes (`distributed`, `cluster`),

@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from beliefjax.app import interrupts, standard_streams
+from beliefjax.app import interrupts, standard_streams, startup
 from beliefjax.errors import InputError, LostProcessError
 
 SUCCESS, BAD_INPUT_OR_OUTPUT, LOST_PROCESS = 0, 2, 3
@@ -18,6 +18,7 @@ def main() -> None:
     """The program. Only this changes JAX's settings, through variables that JAX reads on import."""
     interrupts.install()
     standard_streams.install()
+    startup.begin()
     from beliefjax.app import compilation_cache
 
     os.environ["JAX_ENABLE_X64"] = "1"
@@ -32,7 +33,7 @@ def main() -> None:
     if status == LOST_PROCESS:
         # An ordinary exit would wait for the other processes.
         os._exit(status)
-    sys.exit(status)
+    startup.exit_with(status)
 
 
 def run(words: Sequence[str]) -> int:
@@ -44,6 +45,7 @@ def run(words: Sequence[str]) -> int:
     try:
         task = parse(words)
         if task is not None:
+            startup.defer_unused_imports()
             from beliefjax.app.execution import execute_command_line
 
             with interrupts.responding(interrupts.Response.UNWIND), terminal:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Protocol, cast
 
-from beliefjax.app import compilation_cache, interrupts
+from beliefjax.app import compilation_cache, interrupts, startup
 from beliefjax.app.arguments.keys import field_names
 from beliefjax.app.distributed import is_main_process, on_task_devices
 from beliefjax.app.io.outputs import require_safe_outputs
@@ -39,6 +39,7 @@ def execute_command_line(task: Task | Run, terminal: Terminal) -> Report:
     # That module imports this one.
     from beliefjax.app.commands.run import run
 
+    startup.imports_done()
     with _warnings_to(terminal):
         return run(task, terminal)
 
@@ -47,6 +48,7 @@ def execute(task: Task, terminal: Terminal) -> Report:
     """Check the task, and run it on its devices. The library's warnings go to the terminal."""
     interrupts.check()
     command = command_for(task)
+    startup.imports_done()
     command.check(task)
     require_safe_outputs(task)
     with _warnings_to(terminal), files.keeping_pipes(), on_task_devices(task):

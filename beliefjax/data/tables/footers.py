@@ -22,7 +22,7 @@ def footer_rows(first: pa.Array, others: Sequence[pa.Array]) -> int:
         return 0
     # The first row is never a footer.
     start = max(1, len(first) - _MAX_ROWS)
-    tails = [column[start:].to_pylist() for column in (first, *others)]
+    tails = [_as_python(column[start:]) for column in (first, *others)]
     rows = [[str(cell or "").strip() for cell in row] for row in zip(*tails, strict=True)]
     labels, count = cells.text(first[start:]), 0
     for from_end, (label, *rest) in enumerate(reversed(rows), 1):
@@ -34,3 +34,8 @@ def footer_rows(first: pa.Array, others: Sequence[pa.Array]) -> int:
         elif any(rest) and (has_words or not _STATISTIC.fullmatch(label)):
             break
     return count
+
+
+def _as_python(column: pa.Array) -> list:
+    # Only pandas has objects for times in nanoseconds.
+    return (column.cast(pa.string()) if pa.types.is_temporal(column.type) else column).to_pylist()
