@@ -6,7 +6,7 @@ from typing import Literal
 import cyclopts
 from pydantic import ValidationError
 
-from beliefjax.app.arguments.config_files import validation_message
+from beliefjax.app.arguments.config_files import task_adapter, validation_message
 from beliefjax.app.tasks import COMMANDS, Run, Task
 from beliefjax.errors import InputError
 
@@ -29,14 +29,17 @@ def parse(words: Sequence[str]) -> Task | Run | None:
     if words and words[0] == "actions":
         raise InputError(_ACTIONS_ADVICE)
     try:
-        command, bound, _ = _parser().parse_args(words, print_error=False, exit_on_error=False)
-        task = command(*bound.args, **bound.kwargs)
+        command, bound, _ = _parser(words).parse_args(words, print_error=False, exit_on_error=False)
+        if isinstance(command, type):
+            return task_adapter(command.__name__.lower()).validate_python(dict(bound.arguments))
+        command(*bound.args, **bound.kwargs)
     except (ValidationError, cyclopts.CycloptsError) as error:
         raise InputError(_message(error)) from None
-    return task if isinstance(task, Task | Run) else None
+    return None
 
 
-def _parser() -> cyclopts.App:
+def _parser(words: Sequence[str] = ()) -> cyclopts.App:
+    """If the words begin with a command, the parser knows only that one, which is quicker."""
     app = cyclopts.App(
         name="beliefjax",
         help="Filter, plan, solve and fit POMDPs, and evaluate policies from logged data.",
@@ -45,6 +48,8 @@ def _parser() -> cyclopts.App:
         default_parameter=cyclopts.Parameter(negative=()),
     )
     commands: dict[str, Callable[..., object]] = {**COMMANDS, "run": Run, "completion": _completion}
+    if words and words[0] in commands:
+        commands = {words[0]: commands[words[0]]}
     for position, (name, command) in enumerate(commands.items()):
         app.command(command, name=name, sort_key=position)
     return app

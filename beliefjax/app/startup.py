@@ -43,6 +43,8 @@ def begin() -> None:
     # Handlers run in reverse order, so those of every library come before this one.
     atexit.register(_skip_teardown)
     sys.meta_path.insert(0, _WithoutPandas())
+    # Pydantic would read the metadata of every installed package, in search of plugins.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
 
 
 def defer_unused_imports() -> None:

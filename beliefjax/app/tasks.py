@@ -2,21 +2,22 @@
 
 The docstrings of the classes and of their fields are the text of `--help`. To add a task, define
 its class here, list it in `COMMANDS`, and give it a module of the same name in `commands`.
+Values are validated by `arguments.config_files.task_adapter`, and not by the classes themselves.
 """
 
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
-from pydantic import ConfigDict, Field
-from pydantic.dataclasses import dataclass
+from pydantic import ConfigDict, Field, with_config
 
 from beliefjax.app.arguments import types as arg
 
 _STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
-@dataclass(config=_STRICT, kw_only=True)
+@with_config(_STRICT)
+@dataclass(kw_only=True)
 class Task:
     """The arguments of every task."""
 
@@ -26,7 +27,7 @@ class Task:
     devices: arg.Devices = None
 
 
-@dataclass(config=_STRICT, kw_only=True)
+@dataclass(kw_only=True)
 class DistributedTask(Task):
     """The arguments of every task that can run in several processes."""
 
@@ -35,7 +36,7 @@ class DistributedTask(Task):
     process: arg.Process = None
 
 
-@dataclass(config=_STRICT)
+@dataclass
 class ModelTask(Task):
     """The arguments of every task that starts from a model."""
 
@@ -46,7 +47,7 @@ class ModelTask(Task):
     dtype: arg.Dtype = "float64"
 
 
-@dataclass(config=_STRICT)
+@dataclass
 class Check(ModelTask):
     """Validate and describe a model, a log or a table of people. For a log, suggest a method."""
 
@@ -59,7 +60,7 @@ class Check(ModelTask):
     bandit: arg.Bandit = False
 
 
-@dataclass(config=_STRICT)
+@dataclass
 class Filter(ModelTask, DistributedTask):
     """Run the Bayes filter: the final belief and the log-likelihood of each episode in a log."""
 
@@ -76,7 +77,7 @@ class Filter(ModelTask, DistributedTask):
     out: arg.TableOut = None
 
 
-@dataclass(config=_STRICT)
+@dataclass
 class Plan(ModelTask, DistributedTask):
     """Find the optimal action and its exact value over a finite horizon, after each episode."""
 
@@ -100,7 +101,7 @@ class Plan(ModelTask, DistributedTask):
     out: arg.TableOut = None
 
 
-@dataclass(config=_STRICT)
+@dataclass
 class Forecast(ModelTask):
     """Forecast each episode's states and observations, or its remaining life, with intervals."""
 
@@ -131,7 +132,7 @@ class Forecast(ModelTask):
     out: arg.TableOut = None
 
 
-@dataclass(config=_STRICT)
+@dataclass
 class Replay(ModelTask):
     """Find what a replacement policy would have cost on units that ran until they failed."""
 
@@ -156,7 +157,7 @@ class Replay(ModelTask):
     out: arg.TableOut = None
 
 
-@dataclass(config=_STRICT, kw_only=True)
+@dataclass(kw_only=True)
 class Actions(ModelTask):
     """Add actions and costs to a model. They do not fit in flags, so it runs only from a config.
 
@@ -167,7 +168,7 @@ class Actions(ModelTask):
     out: arg.File | None = None
 
 
-@dataclass(config=_STRICT, kw_only=True)
+@dataclass(kw_only=True)
 class Simulate(ModelTask, DistributedTask):
     """Simulate a policy, by default the uniformly random one, and estimate its value."""
 
@@ -197,7 +198,7 @@ class Simulate(ModelTask, DistributedTask):
     out: arg.LogOut = None
 
 
-@dataclass(config=_STRICT, kw_only=True)
+@dataclass(kw_only=True)
 class Solve(ModelTask):
     """Bound the optimal value from both sides, and find a policy that earns the lower bound."""
 
@@ -220,7 +221,7 @@ class Solve(ModelTask):
     """Write the policy as .npz (beliefjax's format), .alpha, .pg, .policy or .dot (Graphviz)."""
 
 
-@dataclass(config=_STRICT)
+@dataclass
 class Fit(DistributedTask):
     """Fit a POMDP or a hidden Markov model to a log by maximum likelihood."""
 
@@ -301,7 +302,7 @@ class Fit(DistributedTask):
     dtype: arg.Dtype = "float64"
 
 
-@dataclass(config=_STRICT)
+@dataclass
 class OfflineTask(Task):
     """The arguments of every task that values policies from logged decisions."""
 
@@ -319,7 +320,7 @@ class OfflineTask(Task):
     seed: arg.Seed = 0
 
 
-@dataclass(config=_STRICT, kw_only=True)
+@dataclass(kw_only=True)
 class Evaluate(OfflineTask, DistributedTask):
     """Estimate a target policy's value from a log (off-policy evaluation), or else bound it."""
 
@@ -352,7 +353,7 @@ class Evaluate(OfflineTask, DistributedTask):
     out: arg.TableOut = None
 
 
-@dataclass(config=_STRICT, kw_only=True)
+@dataclass(kw_only=True)
 class Improve(OfflineTask):
     """Learn a better policy within a log's support, and evaluate it on held-out episodes."""
 
@@ -365,7 +366,7 @@ class Improve(OfflineTask):
     """Write the policy as a .csv, .tsv or .parquet table."""
 
 
-@dataclass(config=_STRICT)
+@dataclass
 class Convert(ModelTask):
     """Write a model, or a policy for it, in another format."""
 
@@ -377,7 +378,7 @@ class Convert(ModelTask):
     """Convert this policy instead of the model, to .npz, .alpha, .pg, .policy or .dot."""
 
 
-@dataclass(config=_STRICT, kw_only=True)
+@dataclass(kw_only=True)
 class Regime(Task):
     """Learn a dynamic treatment regime, or estimate the values of fixed ones.
 
@@ -409,7 +410,7 @@ class Regime(Task):
         return self.method != "regression"
 
 
-@dataclass(config=_STRICT)
+@dataclass
 class Recommend(Task):
     """Apply a learned treatment regime to new people."""
 
@@ -423,7 +424,8 @@ class Recommend(Task):
     out: arg.TableOut = None
 
 
-@dataclass(config=_STRICT)
+@with_config(_STRICT)
+@dataclass
 class Run:
     """Run a config file: one task, or a study that chains tasks and sweeps over values."""
 

@@ -69,7 +69,8 @@ def _rule_by_belief(policy: VectorPolicy, model: POMDP) -> Answer:
         {"take": model.actions[action], header: f"{low:.4g} to {high:.4g}"}
         for action, low, high in regions
     ]
-    action, low, high = next(each for each in regions if float(model.start[1]) <= each.high)
+    start = float(np.asarray(model.start)[1])
+    action, low, high = next(each for each in regions if start <= each.high)
     advice = f"{model.actions[action]} while P({state}) is {low:.2f} to {high:.2f}"
     return Answer(rows=rows, advice=advice)
 

@@ -50,6 +50,8 @@ def _reachable_states(model: SparseModel) -> np.ndarray:
     after_one_step = (model.roots.sum(axis=0) > 0) @ edges
     certain_roots = model.roots[np.diff(model.roots.indptr) == 1]
     sources = after_one_step + certain_roots.sum(axis=0)
+    if sources.all():
+        return np.arange(model.states)
     # One more vertex, with an edge to every source, lets a single search start from them all.
     origin = model.states
     graph = scipy.sparse.vstack([edges, csr_array(sources[None])], "csr")
@@ -75,7 +77,13 @@ def _merge_until_closed(model: SparseModel, reachable: np.ndarray) -> np.ndarray
     supports = scipy.sparse.vstack([model.roots, _block_supports(labels, reachable)], "csr")
     supports = supports.astype(bool)
     while supports.nnz and budget.spent < deadline:
-        spans = [_spanned_pairs(_next_supports(action, supports), labels) for action in actions]
+        spans = []
+        for action in actions:
+            successors = _next_supports(action, supports)
+            if np.diff(successors.indptr).max(initial=0) == len(reachable):
+                # One belief holds every state, as in most models with no visible part.
+                return np.zeros(states, int)
+            spans.append(_spanned_pairs(successors, labels))
         pairs = np.hstack(spans)
         graph = scipy.sparse.coo_array((np.ones(pairs.shape[1], bool), pairs), (states, states))
         _, merged = scipy.sparse.csgraph.connected_components(graph, directed=False)
