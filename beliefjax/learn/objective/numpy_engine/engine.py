@@ -20,15 +20,20 @@ from beliefjax.learn.objective.chunking import map_in_chunks
 from beliefjax.learn.objective.jax_engine import all_non_negative
 from beliefjax.learn.objective.numpy_engine.numpy_forward_backward import (
     ForwardBackward,
+    LogLikelihoods,
     may_underflow,
 )
 from beliefjax.learn.objective.numpy_engine.pair_encoding import encode, pair_cost
-from beliefjax.learn.objective.numpy_engine.step_matrices import StepMatrices
+from beliefjax.learn.objective.numpy_engine.schedule import Shape
+from beliefjax.learn.objective.numpy_engine.single_precision import in_single_precision
+from beliefjax.learn.objective.numpy_engine.step_matrices import Matrices, StepMatrices
 from beliefjax.learn.points import Evaluation, Point, Points
 
 _MAX_MODELS_AT_ONCE = 32
 _MAX_MATRIX_ENTRIES = 2**23
 """The limit on the entries of all symbols' matrices, for all models that are evaluated at once."""
+_FAST_COPY_BYTES = 32
+"""NumPy's `take` has a fast loop for items whose size is a power of two, up to this."""
 
 
 class NumpyEngine:
@@ -42,7 +47,7 @@ class NumpyEngine:
         self._step_matrices = StepMatrices(layout, self.encoded.alphabet)
         models_that_fit = _MAX_MATRIX_ENTRIES // (self.encoded.symbol_count * self._states**2)
         self._models_at_once = int(np.clip(models_that_fit, 1, _MAX_MODELS_AT_ONCE))
-        self._recursions: dict[int, ForwardBackward] = {}
+        self._recursions: dict[Shape, ForwardBackward] = {}
 
     @property
     def seconds_per_point(self) -> float:
@@ -51,11 +56,11 @@ class NumpyEngine:
         products = len(self.encoded.symbols) + pair_cost(self._states) * pairs
         return 1e-9 * products * (30 + 8 * self._states**2)
 
-    def __call__(self, points: Points) -> Evaluation:
-        """The log-likelihood and its gradient at each point."""
+    def __call__(self, points: Points, *, coarse: bool = False) -> Evaluation:
+        """The log-likelihood and its gradient at each point; if `coarse`, to single precision."""
         entries = self._entries(points)
         chunks = np.array_split(entries, -(-len(entries) // self._models_at_once))
-        evaluations = [self._evaluate_entries(chunk) for chunk in chunks]
+        evaluations = [self._evaluate_entries(chunk, coarse) for chunk in chunks]
         values = np.concatenate([evaluation.values for evaluation in evaluations])
         gradients = np.concatenate([evaluation.gradients for evaluation in evaluations])
         if not isinstance(self._family, TabularFamily):
@@ -73,18 +78,27 @@ class NumpyEngine:
             return points
         return map_in_chunks(partial(_entries_at, self._family, self._layout), points)
 
-    def _evaluate_entries(self, entries: Points) -> Evaluation:
+    def _evaluate_entries(self, entries: Points, coarse: bool) -> Evaluation:
         factors = self._step_matrices.factors(entries)
-        values, matrix_gradients = self._recursion(len(entries))(factors.product())
+        run = partial(in_single_precision, self._run) if coarse else self._run
+        values, matrix_gradients = run(factors.product())
         gradients = self._step_matrices.gradients_in_entries(factors, matrix_gradients)
         return Evaluation(values=values, gradients=gradients)
 
-    def _recursion(self, models: int) -> ForwardBackward:
+    def _run(self, matrices: Matrices) -> tuple[LogLikelihoods, Matrices]:
+        """Forward-backward in the matrices' precision. Copies of a model pad a small batch."""
+        models = matrices.shape[-1]
+        if models * matrices.itemsize < _FAST_COPY_BYTES:
+            matrices = matrices.take(np.arange(1 << (models - 1).bit_length()), -1, mode="clip")
+        values, gradients = self._recursion(models, matrices.dtype)(matrices)
+        return values[:models], gradients[..., :models]
+
+    def _recursion(self, models: int, dtype: np.dtype) -> ForwardBackward:
         """A schedule is costly to make, so three serve for all numbers of models."""
-        typical = 2 if models < 5 else 8 if models < 13 else 24
-        if typical not in self._recursions:
-            self._recursions[typical] = ForwardBackward(self.encoded, self._states, typical)
-        return self._recursions[typical]
+        shape = Shape(self._states, 2 if models < 3 else 8 if models < 13 else 24, dtype)
+        if shape not in self._recursions:
+            self._recursions[shape] = ForwardBackward(self.encoded, shape)
+        return self._recursions[shape]
 
 
 @jit_small

@@ -15,17 +15,22 @@ Scaling keeps a belief's sum from underflowing, but one state's share of it stil
 `may_underflow`.
 """
 
+from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
+from beliefjax.compute.profile import profile
+from beliefjax.compute.threads import map_in_threads
 from beliefjax.learn.objective.numpy_engine.pair_encoding import EncodedLog
-from beliefjax.learn.objective.numpy_engine.schedule import Group, episode_groups, pair_chunks
+from beliefjax.learn.objective.numpy_engine.schedule import Group, Shape, episode_groups, pair_chunks
 from beliefjax.learn.objective.numpy_engine.step_matrices import Matrices
 
-_MAX_BACKWARD_MESSAGE = 1e150
 _MIN_SAFE_PROBABILITY = 1e-100
+_SMALLEST_DIVISOR = {4: 1e-30, 8: 1e-300}
+"""By the bytes of a float."""
 
 LogLikelihoods = Float[np.ndarray, " model"]
 Scales = Float[np.ndarray, "symbol model"]
@@ -53,12 +58,12 @@ def may_underflow(matrices: Matrices) -> bool:
 
 
 class ForwardBackward:
-    """The algorithm for one encoded log, scheduled for about this many models at once."""
+    """The algorithm for one encoded log, in the shape's precision and for about its models."""
 
-    def __init__(self, encoded: EncodedLog, states: int, models: int) -> None:
+    def __init__(self, encoded: EncodedLog, shape: Shape) -> None:
         self._primitives = encoded.alphabet.size
-        self._pair_chunks = pair_chunks(encoded, states, models)
-        self._groups = episode_groups(encoded, states, models)
+        self._pair_chunks = pair_chunks(encoded, shape)
+        self._groups = episode_groups(encoded, shape)
         # How often each symbol occurs in the log, whether by itself or inside pairs.
         position_weights = encoded.weights.repeat(encoded.lengths)
         self._occurrences = np.bincount(encoded.symbols, position_weights, encoded.symbol_count)
@@ -69,19 +74,30 @@ class ForwardBackward:
     def __call__(self, primitive_matrices: Matrices) -> tuple[LogLikelihoods, Matrices]:
         """Each model's log-likelihood, and its gradient in the primitive symbols' matrices."""
         matrices, scales = self._multiply_pairs(primitive_matrices)
-        gradients = np.zeros(matrices.shape)
-        scaled = sum(_forward_backward(group, matrices, gradients) for group in self._groups)
+        gradients = np.zeros_like(matrices)
+        log_likelihoods = self._occurrences @ np.log(scales, dtype=float)
+        for group, (scaled, by_symbol) in zip(self._groups, self._passes(matrices), strict=True):
+            log_likelihoods += scaled
+            group.add_to_symbols(gradients, by_symbol)
         self._pass_gradients_to_halves(matrices, scales, gradients)
-        log_likelihoods = self._occurrences @ np.log(scales) + scaled
         return log_likelihoods, gradients[:, :, : self._primitives]
+
+    def _passes(self, matrices: Matrices) -> Iterator[tuple[LogLikelihoods, Matrices]]:
+        """The result for each group. NumPy releases the GIL, so each core takes a group."""
+        # A new thread does not inherit the caller's handling of floating-point errors.
+        one_pass = np.errstate(all="ignore")(partial(_forward_backward, matrices=matrices))
+        cores = profile().cores
+        for first in range(0, len(self._groups), cores):
+            groups = self._groups[first : first + cores]
+            yield from map_in_threads(one_pass, groups) if groups[1:] else map(one_pass, groups)
 
     def _multiply_pairs(self, primitive_matrices: Matrices) -> tuple[Matrices, Scales]:
         """All symbols' matrices. A pair's is divided by its sum, its scale, against underflow."""
         states, _, _, models = primitive_matrices.shape
         symbols = len(self._occurrences)
-        matrices = np.empty((states, states, symbols, models))
+        matrices = np.empty((states, states, symbols, models), primitive_matrices.dtype)
         matrices[:, :, : self._primitives] = primitive_matrices
-        scales = np.ones((symbols, models))
+        scales = np.ones((symbols, models), matrices.dtype)
         for chunk in self._pair_chunks:
             left, right = matrices.take(chunk.left, 2), matrices.take(chunk.right, 2)
             products = np.einsum("iknm,kjnm->ijnm", left, right)
@@ -97,69 +113,61 @@ class ForwardBackward:
         states = len(matrices)
         for chunk in reversed(self._pair_chunks):
             in_product = gradients[:, :, chunk.symbols] * _reciprocal(scales[chunk.symbols])
-            in_halves = np.empty((states, states, 2, *in_product.shape[2:]))
+            in_halves = np.empty((states, states, 2, *in_product.shape[2:]), matrices.dtype)
             in_left, in_right = in_halves[:, :, 0], in_halves[:, :, 1]
             np.einsum("ijnm,kjnm->iknm", in_product, matrices.take(chunk.right, 2), out=in_left)
             np.einsum("iknm,ijnm->kjnm", matrices.take(chunk.left, 2), in_product, out=in_right)
             chunk.add_to_halves(gradients, in_halves)
 
 
-def _forward_backward(group: Group, matrices: Matrices, gradients: Matrices) -> LogLikelihoods:
-    """The log-likelihood of a group's episodes. Its gradient is added to `gradients`."""
+def _forward_backward(group: Group, matrices: Matrices) -> tuple[LogLikelihoods, Matrices]:
+    """The log-likelihood of a group's episodes, and its gradient for `group.add_to_symbols`."""
     states, _, _, models = matrices.shape
-    positions = len(group.symbols)
-    forward, backward = np.empty((2, states, positions + 1, models))
+    positions, dtype = len(group.symbols), matrices.dtype
+    forward, backward = np.empty((2, states, positions + 1, models), dtype)
     forward[:, -1] = backward[:, -1] = 0
-    messages = _Messages(forward=forward, backward=backward, evidence=np.empty((positions, models)))
+    messages = _Messages(forward, backward, evidence=np.empty((positions, models), dtype))
     for block in group.blocks:
-        inverse_evidence = _forward(group, block, matrices, messages)
-        _backward(group, block, matrices, inverse_evidence, messages)
+        _forward(group, block, matrices, messages)
+        _backward(group, block, matrices, messages)
+    gradients = np.empty((states, states, group.buckets[-1].symbols.stop + 1, models), dtype)
+    gradients[:, :, -1] = 0
     for bucket in group.buckets:
         alpha, beta = forward.take(bucket.positions, 1), backward.take(bucket.positions, 1)
-        gradients[:, :, bucket.symbols] += np.einsum("ignm,jgnm->ijnm", alpha, beta)
-    return group.weights @ np.log(messages.evidence)
+        np.einsum("ignm,jgnm->ijnm", alpha, beta, out=gradients[:, :, bucket.symbols])
+    return group.weights @ np.log(messages.evidence), gradients
 
 
-def _forward(
-    group: Group, block: list[slice], matrices: Matrices, messages: _Messages
-) -> list[np.ndarray]:
-    """Store α and c for a block, and return 1 / c for each of its time steps."""
-    states = len(matrices)
+def _forward(group: Group, block: list[slice], matrices: Matrices, messages: _Messages) -> None:
+    """Store α and c for a block."""
     # Any belief will do at first, since the matrix of an episode's start ignores the state.
-    belief = np.full((states, 1, 1), 1 / states)
-    inverse_evidence = []
-    for now in block:
-        alpha = messages.forward[:, now]
-        alpha[...] = belief[:, : now.stop - now.start]
-        belief = np.einsum("inm,ijnm->jnm", alpha, matrices.take(group.symbols[now], 2))
-        evidence = np.add.reduce(belief, 0, out=messages.evidence[now])
-        inverse_evidence.append(_reciprocal(evidence))
-        belief *= inverse_evidence[-1]
-    return inverse_evidence
+    messages.forward[:, block[0]] = 1 / len(matrices)
+    for now, then in zip(block, [*block[1:], slice(0, 0)], strict=True):
+        step = matrices.take(group.symbols[now], 2)
+        joint = np.einsum("inm,ijnm->jnm", messages.forward[:, now], step)
+        evidence = np.add.reduce(joint, 0, out=messages.evidence[now])
+        continuing = then.stop - then.start
+        inverse = _reciprocal(evidence[:continuing])
+        np.multiply(joint[:, :continuing], inverse, out=messages.forward[:, then])
 
 
-def _backward(
-    group: Group,
-    block: list[slice],
-    matrices: Matrices,
-    inverse_evidence: list[np.ndarray],
-    messages: _Messages,
-) -> None:
+def _backward(group: Group, block: list[slice], matrices: Matrices, messages: _Messages) -> None:
     """Store β for a block."""
     states, _, _, models = matrices.shape
+    # Only a state with α = 0 can reach this cap, which keeps α β from being 0 × inf.
+    cap = np.finfo(matrices.dtype).max ** 0.5
     pulled = np.empty((states, 0, models))  # M_{t+1} β_{t+1}, for the episodes that continue
-    for time in reversed(range(len(block))):
-        now, inverse = block[time], inverse_evidence[time]
+    for now in reversed(block):
+        inverse, beta = _reciprocal(messages.evidence[now]), messages.backward[:, now]
         continuing = pulled.shape[1]
-        beta = messages.backward[:, now]
         np.multiply(pulled, inverse[:continuing], out=beta[:, :continuing])
-        beta[:, continuing:] = group.weights[now][continuing:, None] * inverse[continuing:]
-        if time > 0:
+        if continuing < len(inverse):
+            beta[:, continuing:] = group.weights[now][continuing:, None] * inverse[continuing:]
+        if now != block[0]:
             pulled = np.einsum("jnm,ijnm->inm", beta, matrices.take(group.symbols[now], 2))
-            # Only a state with α = 0 can reach this cap, which keeps α β from being 0 × inf.
-            np.minimum(pulled, _MAX_BACKWARD_MESSAGE, out=pulled)
+            np.minimum(pulled, cap, out=pulled)
 
 
 def _reciprocal(values: np.ndarray) -> np.ndarray:
     """It is finite at zero, so that an impossible step gives log L = -inf and no NaN."""
-    return 1 / np.maximum(values, 1e-300)
+    return 1 / np.maximum(values, _SMALLEST_DIVISOR[values.itemsize])
