@@ -25,7 +25,12 @@ from jaxtyping import Float
 from beliefjax.compute.profile import profile
 from beliefjax.compute.threads import map_in_threads
 from beliefjax.learn.objective.numpy_engine.pair_encoding import EncodedLog
-from beliefjax.learn.objective.numpy_engine.schedule import Group, Shape, episode_groups, pair_chunks
+from beliefjax.learn.objective.numpy_engine.schedule import (
+    Group,
+    Shape,
+    episode_groups,
+    pair_chunks,
+)
 from beliefjax.learn.objective.numpy_engine.step_matrices import Matrices
 
 _MIN_SAFE_PROBABILITY = 1e-100
