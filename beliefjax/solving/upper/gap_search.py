@@ -30,6 +30,9 @@ from beliefjax.solving.numerics.top_k import top_k
 from beliefjax.solving.upper.host_search import HostSearch
 from beliefjax.solving.upper.priorities import WeightedPoints
 
+if TYPE_CHECKING:
+    from beliefjax.solving.upper.device.search import DeviceSearch
+
 _GROWTH = 0.1
 """The first level of a round adds this share of the graph's nodes, and each later level half."""
 _EXAMINED_PER_EXPANSION = 12
@@ -42,6 +45,16 @@ class BoundedPoints(NamedTuple):
 
     points: BeliefPoints
     upper: Float[np.ndarray, " point"]
+
+
+def _search(
+    model: BlockModel, bounds: InitialBounds, lower: AlphaVectorSet, *, measured: bool
+) -> "HostSearch | DeviceSearch":
+    if model.device is None:
+        return HostSearch(model, bounds, lower, by_hull=measured and model.width <= MAX_HULL_STATES)
+    from beliefjax.solving.upper.device.search import DeviceSearch
+
+    return DeviceSearch(model, bounds, lower)
 
 
 class UpperBound:
@@ -60,8 +73,7 @@ class UpperBound:
         So if `measured`, the corners are nodes from the start, and each round examines more edges.
         """
         self._model, self._measured = model, measured
-        by_hull = measured and model.width <= MAX_HULL_STATES
-        self._search = HostSearch(model, bounds, lower, by_hull=by_hull)
+        self._search = _search(model, bounds, lower, measured=measured)
         if measured and model.visible_states * model.width <= _MAX_CORNERS:
             corners = model.corners()
             self._search.add(corners, np.full(corners.size, np.inf), lower, gap=None)
