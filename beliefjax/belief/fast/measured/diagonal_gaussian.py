@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from beliefjax.belief.fast.measured.by_state import ByState
 from beliefjax.compute.arrays import einsum
 from beliefjax.compute.flagged_rows import any_across_vmap
 from beliefjax.model.measurements.channels import Channels
@@ -26,7 +27,6 @@ _MOST_SUMS_BY_HISTORY = 16
 """Up to so many states × channels, each history keeps its own sums, which needs no reduction."""
 
 Values = Float[Array, "channel batch"]
-ByState = Float[Array, "state batch"]
 
 
 class Moments(NamedTuple):

@@ -17,14 +17,15 @@ otherwise compute that again for each use.
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from beliefjax.belief.fast.measured.diagonal_gaussian import ByState, DiagonalGaussian
+from beliefjax.belief.fast.measured.by_state import ByState, product, state_sum
+from beliefjax.belief.fast.measured.diagonal_gaussian import DiagonalGaussian
 from beliefjax.compute.arrays import einsum
 from beliefjax.compute.extended_float import saturate
 from beliefjax.compute.flagged_rows import any_across_vmap
@@ -36,8 +37,6 @@ from beliefjax.model.operator import Steps
 
 Result = TypeVar("Result")
 
-_LARGEST_UNROLLED_PRODUCT = 8
-_LONGEST_UNROLLED_SUM = 16
 _LARGEST_OUTER_BY_HISTORY = 4
 
 
@@ -91,19 +90,6 @@ class _State(NamedTuple):
     log_scale: RunningSum
 
 
-def _sum(values: ByState) -> Float[Array, " batch"]:
-    """Over the states. Written out, it fuses with the division that follows."""
-    if len(values) > _LONGEST_UNROLLED_SUM:
-        return values.sum(axis=0)
-    return reduce(jnp.add, jnp.unstack(values))
-
-
-def _product(matrix: Float[Array, "state state"], vectors: ByState) -> ByState:
-    if len(matrix) > _LARGEST_UNROLLED_PRODUCT:
-        return einsum("ij,jb->ib", matrix, vectors)
-    return reduce(jnp.add, (matrix[:, j, None] * row for j, row in enumerate(jnp.unstack(vectors))))
-
-
 def _only_matrix(operator: MeasuredOperator) -> Float[Array, "state state"] | None:
     transition = operator.transition
     is_single = isinstance(transition, Dense) and transition.shape[0] == 1
@@ -115,7 +101,7 @@ def _predictor(operator: MeasuredOperator) -> Callable[[Steps, ByState], ByState
     if (matrix := _only_matrix(operator)) is None:
         return lambda step, alpha: operator.predict(step, alpha.T).T
     transposed = matrix.T
-    return lambda _, alpha: _product(transposed, alpha)
+    return lambda _, alpha: product(transposed, alpha)
 
 
 def _by_time(steps: Steps) -> Steps:
@@ -172,7 +158,7 @@ def _forward(
 
         shift = jax.lax.stop_gradient(densities).max(axis=0, initial=info.min)
         # Results depend on α only up to a factor, so this one is a constant to differentiation.
-        total = jax.lax.stop_gradient(_sum(alpha))
+        total = jax.lax.stop_gradient(state_sum(alpha))
         factor = operator.is_measured(step) / jnp.where(total > 0, total, jnp.inf)
         goes_on = factor > 0
         predicted, ratios = predict(step, alpha), jnp.exp(densities - shift) * factor
@@ -188,7 +174,7 @@ def _forward(
             after = before * (ratios + info.tiny * (1 + factor)) + predicted * (1 + factor) + 1
             ruled_out = densities == -jnp.inf if gaussian is None else False
             after = jnp.where((before == 0) | ruled_out, 0, after)
-            share = _share(_sum(state.lost.alpha), total)
+            share = _share(state_sum(state.lost.alpha), total)
             state = state._replace(
                 lost=jax.lax.stop_gradient(unless_idle(_Vectors(after, before), state.lost)),
                 worst_share=jnp.maximum(state.worst_share, jnp.where(goes_on, share, 0)),
@@ -204,11 +190,11 @@ def _forward(
     )
     last, trace = jax.lax.scan(advance, first, (by_time, log_likelihoods))
 
-    total = _sum(last.found.alpha)
+    total = state_sum(last.found.alpha)
     has_failed = ~((total > 0) & (total < jnp.inf))
     loss = Loss(zeros, zeros, zeros)
     if last.lost is not None:
-        share = _share(_sum(last.lost.alpha), total)
+        share = _share(state_sum(last.lost.alpha), total)
         by_entry = _share(last.lost.predicted, last.found.predicted)
         loss = Loss(share, jnp.maximum(share, last.worst_share), by_entry.max(axis=0))
     log_likelihood = last.log_scale.value + jnp.log(jnp.where(has_failed, 1, total))
@@ -241,7 +227,7 @@ def _puller(operator: MeasuredOperator) -> Callable[[Steps, ByState, ByState], t
             outer = alpha[:, None] * weighted
         else:
             outer = einsum("ib,jb->ij", alpha, weighted)[..., None]
-        return _product(matrix, weighted), Dense(outer[None]), {}
+        return product(matrix, weighted), Dense(outer[None]), {}
 
     def by_covariates(step: Steps, alpha: ByState, weighted: ByState) -> tuple:
         def predict(alpha: Array, transition: Any, leaving: PyTree) -> Array:
@@ -315,7 +301,7 @@ def _backward(
         return (earlier, carry[1].add(terms)), by_step
 
     length, inputs = len(by_time.code), (by_time, trace.before)
-    last_beta = weights / jnp.where(weights != 0, _sum(last_alpha), 1)
+    last_beta = weights / jnp.where(weights != 0, state_sum(last_alpha), 1)
     last = state_at(jnp.int32(length - 1), last_alpha, last_beta)
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(retreat, last, *_at(inputs, 0))[1])
     nothing = RunningSum.of(zeros, terms=length)
@@ -369,6 +355,6 @@ def state_weights(
         beta = jnp.where(step.idle, beta, pull(step, before, saturate(beta * ratios))[0])
         return beta, before * beta
 
-    last_beta = jnp.broadcast_to(trusted / jnp.where(trusted, _sum(alpha), 1), alpha.shape)
+    last_beta = jnp.broadcast_to(trusted / jnp.where(trusted, state_sum(alpha), 1), alpha.shape)
     _, weights = jax.lax.scan(retreat, last_beta, (by_time, trace), reverse=True)
     return weights.transpose(2, 0, 1), found.loss

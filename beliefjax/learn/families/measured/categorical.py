@@ -4,15 +4,18 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 from jaxtyping import Float, Int
 
+from beliefjax.compute.arrays import array_namespace
 from beliefjax.learn.families.measured.multinomial import Multinomial
 from beliefjax.learn.families.measured.part import Ascent, ByState, Densities, Part, Tables
+from beliefjax.learn.families.measured.row_arrays import dot_rows, sum_by
 from beliefjax.learn.families.measured.rows import Rows
 from beliefjax.model.measurements.categorical import Categorical
 
 _MAX_FEATURES = 32
+_MOST_ONE_HOT_LEVELS = 32
+"""Up to so many, counting by a matrix product is quicker than by scattering."""
 
 
 class Labels(NamedTuple):
@@ -20,39 +23,37 @@ class Labels(NamedTuple):
 
     level: Int[np.ndarray, " row"]
     """One past the last level where the label is missing."""
-    one_hot: scipy.sparse.csr_array
-    """[level, row]."""
     regressors: Float[np.ndarray, "regressor row"]
 
     @staticmethod
     def of(values: Float[np.ndarray, " row"], levels: int, regressors: np.ndarray) -> "Labels":
         """From indices, with NaN where there is none."""
-        index = np.nan_to_num(values, nan=levels).astype(int)
-        (seen,) = np.nonzero(index < levels)
-        entries = (np.ones(len(seen)), (index[seen], seen))
-        return Labels(index, scipy.sparse.csr_array(entries, (levels, len(index))), regressors)
+        return Labels(np.nan_to_num(values, nan=levels).astype(int), regressors)
 
 
 def label_densities(table: Multinomial, parameters: Tables, labels: Labels) -> Densities:
     """The log-probability of each row's label in each state."""
+    xp, levels = array_namespace(parameters["roots"]), table.allowed.shape[-1]
+
+    def one_hot() -> Float[np.ndarray, "level row"]:
+        return (labels.level == xp.arange(levels)[:, None]).astype(parameters["roots"].dtype)
+
     if table.design.names:
-        by_row, one_hot = table.by_row(parameters, labels.regressors), labels.one_hot.toarray()
-        probability = np.einsum("psln,ln->psn", by_row, one_hot) + (1 - one_hot.sum(axis=0))
+        by_row, is_label = table.by_row(parameters, labels.regressors), one_hot()
         return Densities(
-            log_density=np.log(probability),
+            log_density=xp.log((by_row * is_label).sum(axis=2) + (labels.level == levels)),
             statistics=lambda posterior: table.statistics_by_row(
-                posterior[:, :, None] * one_hot, by_row, labels.regressors
+                posterior[:, :, None] * is_label, by_row, labels.regressors
             ),
         )
 
     def statistics(posterior: ByState) -> Tables:
-        points, states, rows = posterior.shape
-        counts = labels.one_hot @ posterior.reshape(points * states, rows).T
-        return table.statistics(parameters, counts.T.reshape(points, states, -1))
+        if levels > _MOST_ONE_HOT_LEVELS:
+            return table.statistics(parameters, sum_by(labels.level, posterior, levels))
+        return table.statistics(parameters, dot_rows(posterior, one_hot()))
 
-    logs = np.log(table.probabilities(parameters))
-    padded = np.concatenate([logs, np.zeros((*logs.shape[:-1], 1))], axis=-1)
-    return Densities(log_density=padded.take(labels.level, axis=-1), statistics=statistics)
+    logs = xp.pad(xp.log(table.probabilities(parameters)), [(0, 0), (0, 0), (0, 1)])
+    return Densities(logs.take(labels.level, axis=-1, mode="clip"), statistics)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -95,6 +96,7 @@ class CategoricalPart(Part):
 
     def features(self, rows: Rows) -> np.ndarray:
         labels = self.prepare(rows)
-        commonest = np.argsort(-labels.one_hot.sum(axis=1), kind="stable")[:_MAX_FEATURES]
+        counts = np.bincount(labels.level, minlength=len(self.levels))[: len(self.levels)]
+        commonest = np.argsort(-counts, kind="stable")[:_MAX_FEATURES]
         is_seen = labels.level < len(self.levels)
         return np.where(is_seen, labels.level == commonest[:, None], np.nan)

@@ -35,8 +35,9 @@ class Contexts(NamedTuple):
 
 def _fundamental_matrix(transition: NDArray) -> NDArray:
     """Z = (I − T + 1 1')⁻¹. The excess over I keeps a chain that has fallen apart invertible."""
+    excess = 45 * np.finfo(transition.dtype).eps
     identity = np.eye(transition.shape[-1])
-    return array_namespace(transition).linalg.inv((1 + 1e-14) * identity - transition + 1)
+    return array_namespace(transition).linalg.inv((1 + excess) * identity - transition + 1)
 
 
 def stationary_law(transition: Float[NDArray, "... state next_state"]) -> NDArray:
@@ -46,12 +47,12 @@ def stationary_law(transition: Float[NDArray, "... state next_state"]) -> NDArra
 
 
 def stationary_counts(
-    transition: Float[np.ndarray, "... state next_state"], first: Float[np.ndarray, "... state"]
-) -> Float[np.ndarray, "... state next_state"]:
+    transition: Float[NDArray, "... state next_state"], first: Float[NDArray, "... state"]
+) -> Float[NDArray, "... state next_state"]:
     """T ∘ ∂/∂T of Σ_s first(s) log δ(s), which adds to the counts of moves in the gradient.
 
     It follows from dδ = δ dT Z.
     """
-    law = np.asarray(stationary_law(transition))
+    law = stationary_law(transition)
     pulled = _fundamental_matrix(transition) @ (first / law)[..., None]
     return transition * law[..., None] * pulled.mT

@@ -8,16 +8,17 @@ to 0 on m, and h = K r, they have the conditional covariance C = K_mm⁻¹ and m
 So only matrices of the size of m are inverted. The E-step fills in that mean, and adds C.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 from jaxtyping import Float, Int
 
-from beliefjax.compute.arrays import NDArray
+from beliefjax.compute.arrays import NDArray, array_namespace
 from beliefjax.compute.ragged import groups
-from beliefjax.learn.families.measured.gaussian import LOG_ROOT_2PI, MAX_CANCELLATION, NormalPart
+from beliefjax.learn.families.measured.gaussian import NormalPart
 from beliefjax.learn.families.measured.part import (
     AT_FLOOR,
     LEAST_EXCESS,
@@ -28,16 +29,24 @@ from beliefjax.learn.families.measured.part import (
     Densities,
     Tables,
     collapse_of,
+    expanded_unless_cancelling,
+    in_pieces,
+)
+from beliefjax.learn.families.measured.row_arrays import (
     combine,
     dot_rows,
     outer_rows,
+    overwritten,
+    sum_by,
 )
 from beliefjax.learn.families.measured.rows import Rows
 from beliefjax.model.measurements.gaussian import Gaussian
 
 
 class _Group(NamedTuple):
-    """Rows that lack equally many channels."""
+    """Rows that lack some of the channels. For a compiled program its shape is padded: with rows
+    past the last, whose regressors are 0, and with channels past the last.
+    """
 
     rows: Int[np.ndarray, " row"]
     values: Float[np.ndarray, "channel row"]
@@ -87,78 +96,141 @@ class CorrelatedPart(NormalPart):
         free = super().free(neutral)
         return free | {"excess": np.tril(free["excess"])}
 
+    def _columns(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        return self.features(rows), self.design.matrix(rows.covariates, rows.size)
+
     def prepare(self, rows: Rows) -> _Prepared:
-        values, x = self.features(rows), self.design.matrix(rows.covariates, rows.size)
-        is_missing, y = np.isnan(values), np.nan_to_num(values)
-        lacking = is_missing.sum(axis=0)
-        incomplete = []
-        for count, index in groups(lacking):
-            if 0 < count < len(y):
-                own = np.arange(rows.size)[index]
-                missing = np.nonzero(is_missing[:, own].T)[1].reshape(-1, count)
-                patterns, pattern = np.unique(missing, axis=0, return_inverse=True)
-                incomplete.append(_Group(own, y[:, own], x[:, own], patterns, pattern.ravel()))
-        y, x = y * (lacking == 0), x * (lacking == 0)
-        return _Prepared(y, x, np.vstack([outer_rows(x, x), outer_rows(y, x)]), incomplete)
+        """Rows are grouped by how many channels they lack, so that no group is padded."""
+        values, x = self._columns(rows)
+        incomplete = [
+            _group(values, x, np.arange(rows.size)[index], count)
+            for count, index in groups(np.isnan(values).sum(axis=0))
+            if 0 < count < len(values)
+        ]
+        return _complete_rows(values, x)._replace(incomplete=incomplete)
+
+    def prepare_pieces(self, rows: Rows, count: int) -> _Prepared:
+        """Each piece has one group, and all those have one shape."""
+        values, x = self._columns(rows)
+        prepared = in_pieces(_complete_rows(values, x), count)
+        lacking = np.isnan(values).sum(axis=0) % len(values)
+        if not lacking.any():
+            return prepared
+        own = [
+            _group(piece_values, piece_x, np.flatnonzero(piece_lacking), lacking.max())
+            for piece_values, piece_x, piece_lacking in zip(
+                *in_pieces((values, x, lacking), count), strict=True
+            )
+        ]
+        fills = _Group(rows.size // count, 0, 0, len(values), 0)  # type: ignore[arg-type]
+        stacked = map(_padded_stack, zip(*own, strict=True), fills)
+        return prepared._replace(incomplete=[_Group(*stacked)])
 
     def _covariance(self, parameters: Tables) -> NDArray:
         return parameters["excess"] @ parameters["excess"].mT + np.diag(self.floor**2)
 
-    def _root(self, parameters: Tables) -> np.ndarray:
+    def _root(self, parameters: Tables) -> NDArray:
         """The Cholesky factor of Σ, up to the signs of its columns."""
         excess = parameters["excess"]
-        floor = np.broadcast_to(np.diag(self.floor), excess.shape)
-        return _triangular_root(np.concatenate([excess, floor], axis=-1))
+        xp = array_namespace(excess)
+        floor = xp.broadcast_to(np.diag(self.floor), excess.shape)
+        return _triangular_root(xp.concatenate([excess, floor], axis=-1))
 
     def _normal(self, parameters: Tables) -> _Normal:
         root = self._root(parameters)
-        inverse = np.linalg.inv(root)
-        log_scales = np.log(np.abs(root.diagonal(axis1=-2, axis2=-1)) * self.unit) + LOG_ROOT_2PI
+        xp = array_namespace(root)
+        inverse = xp.linalg.inv(root)
+        log_scales = xp.log(xp.abs(root.diagonal(axis1=-2, axis2=-1))) + self._log_normalisers
         log_peak = -log_scales.sum(axis=-1, keepdims=True)
         return _Normal(parameters["coefficients"], inverse.mT @ inverse, log_peak)
 
+    def _complete(self, normal: _Normal, prepared: _Prepared) -> Densities:
+        by_residuals = partial(self._by_residuals, normal, prepared)
+        if not self.shared:
+            return by_residuals()
+        distances = normal.coefficients * (normal.precision @ normal.coefficients)
+        by_products = partial(self._by_products, normal, prepared)
+        return expanded_unless_cancelling(distances, by_products, by_residuals)
+
     def evaluate(self, parameters: Tables, prepared: _Prepared) -> Densities:
         normal = self._normal(parameters)
-        distances = normal.coefficients * (normal.precision @ normal.coefficients)
-        is_safe = self.shared and not (np.abs(distances) > MAX_CANCELLATION).any()
-        complete = (_by_products if is_safe else _by_residuals)(normal, prepared)
+        log_density, complete_statistics = self._complete(normal, prepared)
         incomplete = [(g.rows, self._with_missing(normal, g)) for g in prepared.incomplete]
         for rows, densities in incomplete:
-            complete.log_density[..., rows] = densities.log_density
+            log_density = overwritten(log_density, (..., rows), densities.log_density)
 
         def statistics(posterior: ByState) -> Tables:
-            terms = [complete.statistics(posterior)]
+            terms = [complete_statistics(posterior)]
             terms += [densities.statistics(posterior[..., rows]) for rows, densities in incomplete]
-            return {
-                "gram": sum(term["gram"] for term in terms),
-                "cross": sum(term["cross"] for term in terms),
-                "square": sum(self._pooled(term["square"], 1) for term in terms),
-            }
+            return {name: sum(term[name] for term in terms) for name in terms[0]}
 
-        return Densities(complete.log_density, statistics)
+        return Densities(log_density, statistics)
+
+    def _by_products(self, normal: _Normal, prepared: _Prepared) -> Densities:
+        """For a shared covariance, under which the term y' K y is the same in every state."""
+        b, y, is_complete = normal.coefficients, prepared.values, prepared.regressors[0]
+        xp, (points, states, _, size) = array_namespace(b), b.shape
+        linear = normal.precision @ b
+        constant = normal.log_peak[..., None] * self.design.intercept_square - b.mT @ linear / 2
+        weights = xp.concatenate([w.reshape(points, states, -1) for w in (constant, linear)], -1)
+        log_density = combine(weights, prepared.products)
+        log_density -= xp.einsum("psdn,dn->psn", combine(normal.precision, y), y) / 2
+
+        def statistics(posterior: ByState) -> Tables:
+            sums = dot_rows(posterior, prepared.products)
+            gram = sums[..., : size**2].reshape(points, states, size, size)
+            yx = sums[..., size**2 :].reshape(b.shape)
+            cross = yx - b @ gram
+            yy = dot_rows((posterior.sum(axis=1) * is_complete)[:, None] * y, y)
+            square = yy - (yx @ b.mT + b @ cross.mT).sum(axis=1)
+            return {"gram": gram, "cross": cross, "square": square[:, None]}
+
+        return Densities(log_density, statistics)
+
+    def _by_residuals(self, normal: _Normal, prepared: _Prepared) -> Densities:
+        x, residual = prepared.regressors, self._residuals(normal, prepared)
+        return Densities(
+            log_density=(normal.log_peak - _dots(residual, normal.precision @ residual) / 2) * x[0],
+            statistics=lambda posterior: self._moments(posterior, residual, x),
+        )
+
+    def _residuals(self, normal: _Normal, rows: _Prepared | _Group) -> Any:
+        b = normal.coefficients
+        return rows.values - (combine(b, rows.regressors) if self.design.names else b)
+
+    def _moments(self, posterior: ByState, residual: NDArray, x: NDArray) -> Tables:
+        """Rows whose regressors are 0 add nothing."""
+        weighted = residual * (posterior * x[0])[:, :, None]
+        gram = dot_rows(posterior, outer_rows(x, x)).reshape(*posterior.shape[:2], len(x), len(x))
+        square = self._pooled(weighted @ residual.mT, 1)
+        return {"gram": gram, "cross": dot_rows(weighted, x), "square": square}
 
     def _with_missing(self, normal: _Normal, group: _Group) -> Densities:
-        width, count = group.values.shape
-        patterns = group.patterns
+        xp, (width, count) = array_namespace(normal.precision), group.values.shape
+        patterns, is_real = group.patterns, group.patterns < width
+        pairs, is_pair = (
+            (patterns[..., None], patterns[:, None]),
+            is_real[..., None] & is_real[:, None],
+        )
+        block = xp.where(is_pair, normal.precision[..., *pairs], np.eye(patterns.shape[1]))
+        conditional = xp.linalg.inv(block) * is_pair
+        log_volume = (xp.asarray(self._log_normalisers)[patterns] * is_real).sum(axis=1)
+        log_volume = log_volume - xp.linalg.slogdet(block)[1] / 2
+
         cells = (..., patterns[group.pattern].T, np.arange(count))
-        residual = group.values - combine(normal.coefficients, group.regressors)
-        residual[cells] = 0
+        residual = overwritten(self._residuals(normal, group), cells, 0)
         pulled = normal.precision @ residual
-        conditional = np.linalg.inv(normal.precision[..., patterns[..., None], patterns[:, None]])
-        by_row = conditional[:, :, group.pattern]
-        residual[cells] = -np.einsum("...nij,...jn->...in", by_row, pulled[cells])
-        log_volume = np.linalg.slogdet(conditional)[1] / 2
-        log_volume += (np.log(self.unit) + LOG_ROOT_2PI)[patterns].sum(axis=1)
-        log_density = normal.log_peak + log_volume[..., group.pattern]
-        log_density = log_density - np.einsum("psdn,psdn->psn", residual, pulled) / 2
+        means = -xp.einsum("...nij,...jn->...in", conditional[:, :, group.pattern], pulled[cells])
+        residual = overwritten(residual, cells, means)
+        log_density = normal.log_peak + log_volume[..., group.pattern] - _dots(residual, pulled) / 2
 
         def statistics(posterior: ByState) -> Tables:
-            sums = _moments(posterior, residual, group.regressors)
-            weights = _sum_by(group.pattern, posterior, len(patterns))
-            added = (weights[..., None, None] * conditional).reshape(*weights.shape[:2], -1)
-            entry = (width * patterns[..., None] + patterns[:, None]).ravel()
-            sums["square"] += _sum_by(entry, added, width**2).reshape(sums["square"].shape)
-            return sums
+            sums = self._moments(posterior, residual, group.regressors)
+            weights = sum_by(group.pattern, posterior * group.regressors[0], len(patterns))
+            added = self._pooled(weights, 1)[..., None, None] * conditional
+            entry = (width * pairs[0] + pairs[1]).ravel()
+            added = sum_by(entry, added.reshape(*added.shape[:2], -1), width**2)
+            return sums | {"square": sums["square"] + added.reshape(sums["square"].shape)}
 
         return Densities(log_density, statistics)
 
@@ -180,7 +252,8 @@ class CorrelatedPart(NormalPart):
     def correlate(self, parameters: Tables, vectors: Tables) -> Tables:
         """The inverse Fisher information of one row, in the mean and in the Cholesky factor."""
         root = self._root(parameters)
-        halved = np.tril(root.mT @ vectors["excess"]) * (1 - np.eye(len(self.channels)) / 2)
+        width = len(self.channels)
+        halved = (root.mT @ vectors["excess"]) * (np.tri(width) - np.eye(width) / 2)
         return {"coefficients": root @ (root.mT @ vectors["coefficients"]), "excess": root @ halved}
 
     def maximise(self, parameters: Tables, statistics: Tables) -> Tables:
@@ -194,20 +267,30 @@ class CorrelatedPart(NormalPart):
             "excess": self._excess(covariance),
         }
 
-    def _excess(self, covariance: np.ndarray) -> np.ndarray:
-        """The L of the nearest covariance that is above the floor in every direction."""
-        relative = np.nan_to_num(covariance) / np.outer(self.floor, self.floor)
-        eigenvalues, eigenvectors = np.linalg.eigh(relative)
-        lengths = np.sqrt(np.maximum(eigenvalues - 1, LEAST_EXCESS))
-        return _triangular_root(self.floor[:, None] * eigenvectors * lengths[..., None, :])
+    def _excess(self, covariance: NDArray) -> NDArray:
+        """The L of the nearest covariance that is above the floor F in every direction.
+
+        The directions are the generalised eigenvectors of F² against Σ + F². Those eigenvalues lie
+        between 0 and 1, whereas the eigenvalues of Σ against F² may span all of a float's digits.
+        """
+        xp = array_namespace(covariance)
+        total = xp.nan_to_num(covariance) + np.diag(self.floor**2)
+        scale = xp.sqrt(xp.maximum(total.diagonal(axis1=-2, axis2=-1), self.floor**2))[..., None]
+        variances, axes = xp.linalg.eigh(total / scale / scale.mT)
+        lengths = xp.sqrt(xp.maximum(variances, xp.finfo(total.dtype).eps))[..., None, :]
+        root, whitened = scale * axes * lengths, self.floor[:, None] / scale * axes / lengths
+        shares, directions = xp.linalg.eigh(whitened.mT @ whitened)
+        excesses = xp.sqrt(xp.maximum(1 - 2 * shares, LEAST_EXCESS * shares))
+        return _triangular_root(root @ directions * excesses[..., None, :])
 
     def collapse(self, parameters: Tables, statistics: Tables) -> Collapse:
         """A direction that has collapsed is blamed on the channel that is most along it."""
-        directions, lengths, _ = np.linalg.svd(parameters["excess"] / self.floor[:, None])
-        blamed = np.abs(directions).argmax(axis=-2)[..., None] == np.arange(len(self.channels))
+        xp = array_namespace(parameters["excess"])
+        directions, lengths, _ = xp.linalg.svd(parameters["excess"] / self.floor[:, None])
+        blamed = xp.abs(directions).argmax(axis=-2)[..., None] == np.arange(len(self.channels))
         at_floor = (blamed & (lengths**2 < AT_FLOOR)[..., None]).any(axis=-2)
         # These are the spreads of each channel given those before it, which are its regressors too.
-        spread = np.abs(self._root(parameters).diagonal(axis1=-2, axis2=-1))
+        spread = xp.abs(self._root(parameters).diagonal(axis1=-2, axis2=-1))
         regressors = self.design.size + len(self.channels) - 1
         return collapse_of(at_floor, self.floor, spread, statistics["gram"][..., 0, :1], regressors)
 
@@ -224,55 +307,34 @@ class CorrelatedPart(NormalPart):
         }
 
 
-def _triangular_root(factor: np.ndarray) -> np.ndarray:
+def _triangular_root(factor: NDArray) -> NDArray:
     """A lower-triangular L with L L' = F F'. QR, unlike Cholesky, cannot fail by rounding."""
-    return np.asarray(np.linalg.qr(factor.mT, "r")).mT
+    return array_namespace(factor).linalg.qr(factor.mT, "r").mT
 
 
-def _by_products(normal: _Normal, prepared: _Prepared) -> Densities:
-    """For a shared covariance, under which the term y' K y is the same in every state."""
-    b, y, is_complete = normal.coefficients, prepared.values, prepared.regressors[0]
-    points, states, _, size = b.shape
-    linear = normal.precision @ b
-    constant = -0.5 * b.mT @ linear
-    constant[..., 0, 0] += normal.log_peak[..., 0]
-    weights = np.concatenate([w.reshape(points, states, -1) for w in (constant, linear)], axis=-1)
-    log_density = combine(weights, prepared.products)
-    log_density -= np.einsum("psdn,dn->psn", combine(normal.precision, y), y) / 2
-
-    def statistics(posterior: ByState) -> Tables:
-        sums = dot_rows(posterior, prepared.products)
-        gram = sums[..., : size**2].reshape(points, states, size, size)
-        yx = sums[..., size**2 :].reshape(b.shape)
-        cross = yx - b @ gram
-        yy = dot_rows((posterior.sum(axis=1) * is_complete)[:, None] * y, y)
-        square = yy - (yx @ b.mT + b @ cross.mT).sum(axis=1)
-        return {"gram": gram, "cross": cross, "square": square[:, None]}
-
-    return Densities(log_density, statistics)
+def _dots(left: NDArray, right: NDArray) -> ByState:
+    """The inner product over the channels."""
+    if isinstance(left, np.ndarray):
+        return np.einsum("psdn,psdn->psn", left, right)
+    return (left * right).sum(axis=2)
 
 
-def _by_residuals(normal: _Normal, prepared: _Prepared) -> Densities:
-    x = prepared.regressors
-    residual = combine(normal.coefficients, x)
-    np.subtract(prepared.values, residual, out=residual)
-    distance = np.einsum("psdn,psdn->psn", residual, normal.precision @ residual)
-    return Densities(
-        log_density=normal.log_peak * x[0] - distance / 2,
-        statistics=lambda posterior: _moments(posterior, residual, x),
-    )
+def _complete_rows(values: np.ndarray, x: np.ndarray) -> _Prepared:
+    is_complete = ~np.isnan(values).any(axis=0)
+    y, x = np.where(is_complete, values, 0), x * is_complete
+    return _Prepared(y, x, np.vstack([outer_rows(x, x), outer_rows(y, x)]), incomplete=[])
 
 
-def _moments(posterior: ByState, residual: np.ndarray, x: np.ndarray) -> Tables:
-    weighted = residual * posterior[:, :, None]
-    gram = dot_rows(posterior, outer_rows(x, x)).reshape(*posterior.shape[:2], len(x), len(x))
-    return {"gram": gram, "cross": dot_rows(weighted, x), "square": weighted @ residual.mT}
+def _group(values: np.ndarray, x: np.ndarray, rows: np.ndarray, most_missing: int) -> _Group:
+    width, values = len(values), values[:, rows]
+    missing = np.sort(np.where(np.isnan(values.T), np.arange(width), width))[:, :most_missing]
+    patterns, pattern = np.unique(missing, axis=0, return_inverse=True)
+    return _Group(rows, np.nan_to_num(values), x[:, rows], patterns, pattern.ravel())
 
 
-def _sum_by(
-    keys: Int[np.ndarray, " n"], values: Float[np.ndarray, "... n"], size: int
-) -> np.ndarray:
-    """[..., size]: the sum of the values that have each key."""
-    entries = (np.ones(len(keys)), keys, np.arange(len(keys) + 1))
-    summation = scipy.sparse.csc_array(entries, (size, len(keys)))
-    return (summation @ values.reshape(-1, len(keys)).T).T.reshape(*values.shape[:-1], size)
+def _padded_stack(arrays: Sequence[np.ndarray], fill: Any) -> np.ndarray:
+    shape = np.max([array.shape for array in arrays], axis=0)
+    stack = np.full((len(arrays), *shape), fill, arrays[0].dtype)
+    for padded, array in zip(stack, arrays, strict=True):
+        padded[tuple(map(slice, array.shape))] = array
+    return stack

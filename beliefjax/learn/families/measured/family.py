@@ -2,7 +2,8 @@
 
 A point is unconstrained. It holds *blocks* of tables: the start, the transition, any behaviour
 policy, and a `Part` for each group of channels. Each block turns its expected sufficient statistics
-into a gradient, a preconditioner and an EM step in closed form, so a fit compiles nothing.
+into a gradient, a preconditioner and an EM step in closed form. Those are written once for NumPy,
+with which a small fit compiles nothing, and for JAX.
 """
 
 import math
@@ -12,15 +13,14 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from beliefjax.compute.arrays import NDArray, array_namespace
 from beliefjax.data.failures import FAILED
-from beliefjax.learn.families import dirichlet
 from beliefjax.learn.families.measured.categorical import CategoricalPart
 from beliefjax.learn.families.measured.chain import Contexts, stationary_counts, stationary_law
+from beliefjax.learn.families.measured.correlated import CorrelatedPart
 from beliefjax.learn.families.measured.multinomial import Multinomial
 from beliefjax.learn.families.measured.part import Collapse, Part, Tables
 from beliefjax.learn.families.model_tables import BuiltModel
@@ -170,12 +170,11 @@ class MeasuredFamily:
 
     def off_saddles(self, points: Points, events: int) -> Points:
         """With no free root near zero, which is a saddle for a probability that ought to grow."""
-        points = points.copy()
-        blocks = self.split(points)
+        xp, blocks = array_namespace(points), self.split(points)
         for name, table in self.multinomials.items():
-            probabilities = np.asarray(table.probabilities(blocks[name]))
-            blocks[name]["roots"][...] = np.sqrt(probabilities.clip(_LEAST_INITIAL_COUNT / events))
-        return self.constrained(points)
+            probabilities = table.probabilities(blocks[name])
+            blocks[name]["roots"] = xp.sqrt(probabilities.clip(_LEAST_INITIAL_COUNT / events))
+        return self.constrained(self.join(blocks))
 
     def start_probabilities(self, blocks: Blocks) -> NDArray:
         """[..., state]."""
@@ -190,7 +189,7 @@ class MeasuredFamily:
         if self.stationary:
             moves = blocks["transition"]
             first = statistics["start"]["observed"][:, None, :, 0]
-            counts = stationary_counts(np.asarray(self.transition.probabilities(moves)), first)
+            counts = stationary_counts(self.transition.probabilities(moves), first)
             added = self.transition.ascent(moves, self.transition.statistics(moves, counts))
             ascents["transition"].gradient["roots"] += added.gradient["roots"]
         return Slope(
@@ -200,12 +199,12 @@ class MeasuredFamily:
 
     def correlate(self, points: Points, vectors: Points) -> Points:
         """The product with the preconditioner's other factor, which full covariances have."""
-        vectors = vectors * self.free
-        blocks, views = self.split(points), self.split(vectors)
+        if not any(isinstance(part, CorrelatedPart) for part in self.parts):
+            return vectors * self.free
+        blocks, products = self.split(points), self.split(vectors * self.free)
         for name, part in self.named_parts.items():
-            for table, product in part.correlate(blocks[name], views[name]).items():
-                views[name][table][...] = product
-        return vectors * self.free
+            products[name] = part.correlate(blocks[name], products[name])
+        return self.join(products) * self.free
 
     def maximise(self, points: Points, statistics: Blocks) -> Points:
         """The M-step. It ignores that a stationary start depends on the transition."""
@@ -215,14 +214,16 @@ class MeasuredFamily:
 
     def collapses(self, points: Points, statistics: Blocks) -> list[tuple[Part, Collapse]]:
         """For each part whose likelihood would have no bound without its floor."""
-        blocks = self.split(np.nan_to_num(points).clip(-1e100, 1e100))
+        largest = float(np.finfo(points.dtype).max) ** (1 / 3)
+        blocks = self.split(array_namespace(points).nan_to_num(points).clip(-largest, largest))
         found = ((p, p.collapse(blocks[n], statistics[n])) for n, p in self.named_parts.items())
         return [(part, collapse) for part, collapse in found if collapse is not None]
 
     def penalties(self, points: Points, statistics: Blocks) -> Values:
         """What each point gains by collapsed states. Runs are compared without it."""
         gains = [c.gain.sum(axis=(1, 2, 3)) for _, c in self.collapses(points, statistics)]
-        return np.nan_to_num(sum(gains, np.zeros(len(points))))
+        xp = array_namespace(points)
+        return xp.nan_to_num(sum(gains, xp.zeros(len(points), points.dtype)))
 
     @property
     def has_prior(self) -> bool:
@@ -231,23 +232,16 @@ class MeasuredFamily:
 
     def log_prior(self, point: Array) -> Float[Array, ""]:
         """The log-density of the Dirichlet prior, up to a constant."""
-        blocks = self.split(self.constrained(point))
-        terms = [
-            dirichlet.log_density(
-                table.probabilities(blocks[name]), jnp.asarray(table.pseudocounts)
-            )
-            for name, table in self.multinomials.items()
-        ]
-        return jnp.stack(terms).sum()
+        return self.prior(point[None]).values[0]  # type: ignore[arg-type]
 
     def prior(self, points: Points) -> Evaluation:
-        """`log_prior` and its gradient at a batch of points, with nothing to compile."""
-        values, gradients = np.zeros(len(points)), np.zeros(points.shape)
-        blocks, views = self.split(self.constrained(points)), self.split(gradients)
+        """`log_prior` and its gradient in closed form, at a batch of points."""
+        xp, blocks = array_namespace(points), self.split(self.constrained(points))
+        values, gradients = xp.zeros(len(points), points.dtype), self.split(xp.zeros_like(points))
         for name, table in self.multinomials.items():
-            value, views[name]["roots"][...] = table.log_prior(blocks[name])
+            value, gradients[name]["roots"] = table.log_prior(blocks[name])
             values += value
-        return Evaluation(values=values, gradients=gradients * self.free)
+        return Evaluation(values=values, gradients=self.join(gradients) * self.free)
 
     def with_multinomials(self, tables: Mapping[str, Multinomial]) -> "MeasuredFamily":
         """The family with these blocks replaced."""

@@ -6,12 +6,13 @@ where a state is very narrow for its distance from the centre, and then the resi
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from beliefjax.compute.arrays import NDArray
+from beliefjax.compute.arrays import NDArray, array_namespace
 from beliefjax.learn.families.measured.part import (
     AT_FLOOR,
     TINY_COUNT,
@@ -23,17 +24,12 @@ from beliefjax.learn.families.measured.part import (
     Tables,
     above_floor,
     collapse_of,
-    combine,
-    dot_rows,
     excess_over,
-    outer_rows,
+    expanded_unless_cancelling,
 )
+from beliefjax.learn.families.measured.row_arrays import combine, dot_rows, outer_rows
 from beliefjax.learn.families.measured.rows import Rows
 from beliefjax.model.measurements.gaussian import Gaussian
-
-LOG_ROOT_2PI = np.log(2 * np.pi) / 2
-MAX_CANCELLATION = 1e6
-"""The largest (mean / scale)² at which the square is expanded, for an error of 1e-10 a row."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -50,7 +46,12 @@ class NormalPart(Part):
     def features(self, rows: Rows) -> np.ndarray:
         return (self.observed(rows).values - self.centre[:, None]) / self.unit[:, None]
 
-    def _pooled(self, by_state: np.ndarray, axis: int) -> np.ndarray:
+    @property
+    def _log_normalisers(self) -> Float[np.ndarray, " channel"]:
+        """Those of a standard normal in the channel's own units, which may not fit float32."""
+        return np.log(self.unit) + np.log(2 * np.pi) / 2
+
+    def _pooled(self, by_state: NDArray, axis: int) -> NDArray:
         return by_state.sum(axis=axis, keepdims=True) if self.shared else by_state
 
     def _natural_mean(self, coefficients: NDArray) -> tuple[NDArray, NDArray | None]:
@@ -61,12 +62,14 @@ class NormalPart(Part):
         centred = np.asarray(distribution.mean, float) - self.centre
         return self.design.standardised(centred, distribution.slopes) / self.unit[:, None]
 
-    def _regression_step(self, gram: np.ndarray, cross: np.ndarray) -> np.ndarray:
+    def _regression_step(self, gram: NDArray, cross: NDArray) -> NDArray:
         """The change in the coefficients [..., channel, regressor] by weighted least squares."""
-        ridge = TINY_COUNT * (1 + gram[..., :1, :1]) * np.eye(self.design.size)
+        xp = array_namespace(gram)
+        share = max(TINY_COUNT, 8 * float(xp.finfo(gram.dtype).eps))
+        ridge = (TINY_COUNT + share * gram[..., :1, :1]) * np.eye(self.design.size)
         if not self.design.names:
             return cross / (gram + ridge)[..., 0]
-        return np.linalg.solve(gram + ridge, cross[..., None])[..., 0]
+        return xp.linalg.solve(gram + ridge, cross[..., None])[..., 0]
 
 
 class _Prepared(NamedTuple):
@@ -106,17 +109,23 @@ class GaussianPart(NormalPart):
 
     def evaluate(self, parameters: Tables, prepared: _Prepared) -> Densities:
         coefficients = parameters["coefficients"]
-        scale = np.broadcast_to(self._scale(parameters), coefficients.shape[:-1])
-        is_safe = not ((coefficients / scale[..., None]) ** 2 > MAX_CANCELLATION).any()
-        evaluate = self._by_products if is_safe else self._by_residuals
-        return evaluate(coefficients, scale, prepared)
+        xp = array_namespace(coefficients)
+        scale = xp.broadcast_to(self._scale(parameters), coefficients.shape[:-1])
+        return expanded_unless_cancelling(
+            (coefficients / scale[..., None]) ** 2,
+            partial(self._by_products, coefficients, scale, prepared),
+            partial(self._by_residuals, coefficients, scale, prepared),
+        )
 
-    def _by_products(self, b: np.ndarray, scale: np.ndarray, prepared: _Prepared) -> Densities:
+    def _log_peaks(self, scale: NDArray) -> NDArray:
+        return -array_namespace(scale).log(scale) - self._log_normalisers
+
+    def _by_products(self, b: NDArray, scale: NDArray, prepared: _Prepared) -> Densities:
         points, states, width, size = b.shape
-        precision = scale**-2
+        xp, precision = array_namespace(b), scale**-2
         linear = b * precision[..., None]
         constant = -0.5 * linear[..., None] * b[..., None, :]
-        constant[..., 0, 0] -= np.log(scale * self.unit) + LOG_ROOT_2PI
+        constant += self._log_peaks(scale)[..., None, None] * self.design.intercept_square
         if len(prepared.seen) == 1:
             constant = constant.sum(axis=2)
         weights = [w.reshape(points, states, -1) for w in (constant, linear, -0.5 * precision)]
@@ -124,32 +133,36 @@ class GaussianPart(NormalPart):
         def statistics(posterior: ByState) -> Tables:
             sums = dot_rows(posterior, prepared.products)
             gram = sums[..., : -width * (size + 1)].reshape(points, states, -1, size, size)
-            gram = np.broadcast_to(gram, (*b.shape, size))
+            gram = xp.broadcast_to(gram, (*b.shape, size))
             yx, yy = sums[..., -width * (size + 1) : -width].reshape(b.shape), sums[..., -width:]
             cross = yx - (gram * b[..., None, :]).sum(axis=-1)
             return {"gram": gram, "cross": cross, "square": yy - (b * (yx + cross)).sum(axis=-1)}
 
-        return Densities(combine(np.concatenate(weights, axis=-1), prepared.products), statistics)
+        return Densities(combine(xp.concatenate(weights, axis=-1), prepared.products), statistics)
 
-    def _by_residuals(self, b: np.ndarray, scale: np.ndarray, prepared: _Prepared) -> Densities:
-        """One channel at a time, which takes no more memory than the products do."""
-        y, x = prepared.values, prepared.regressors
-        seen = np.broadcast_to(prepared.seen, y.shape)
+    def _by_residuals(self, b: NDArray, scale: NDArray, prepared: _Prepared) -> Densities:
+        xp, y, x = array_namespace(b), prepared.values, prepared.regressors
+        seen = xp.broadcast_to(prepared.seen, y.shape)
+        # NumPy takes one channel at a time, which needs no more memory than the products do.
+        blocks = [slice(d, d + 1) for d in range(len(y))] if xp is np else [slice(None)]
 
-        def residual(d: int) -> ByState:
-            return (y[d] - combine(b[:, :, d], x)) * seen[d]
+        def residual(d: slice) -> Float[NDArray, "point state channel row"]:
+            mean = combine(b[:, :, d], x) if self.design.names else b[:, :, d]
+            return (y[d] - mean) * seen[d]
+
+        def moments(d: slice, posterior: ByState) -> tuple[NDArray, NDArray]:
+            weighted = posterior[:, :, None] * (r := residual(d))
+            return dot_rows(weighted, x), (weighted * r).sum(axis=-1)
 
         def statistics(posterior: ByState) -> Tables:
             gram = dot_rows(posterior, outer_rows(seen, outer_rows(x, x)))
-            cross, square = np.empty(b.shape), np.empty(scale.shape)
-            for d in range(len(y)):
-                cross[:, :, d] = dot_rows(posterior * (r := residual(d)), x)
-                square[:, :, d] = (posterior * r**2).sum(axis=-1)
+            by_block = zip(*(moments(d, posterior) for d in blocks), strict=True)
+            cross, square = (xp.concatenate(sums, axis=2) for sums in by_block)
             return {"gram": gram.reshape(*b.shape, len(x)), "cross": cross, "square": square}
 
-        log_density = combine(-np.log(scale * self.unit) - LOG_ROOT_2PI, seen)
-        for d in range(len(y)):
-            log_density -= 0.5 * (residual(d) / scale[:, :, d, None]) ** 2
+        log_density = combine(self._log_peaks(scale), seen)
+        for d in blocks:
+            log_density -= ((residual(d) / scale[:, :, d, None]) ** 2).sum(axis=2) / 2
         return Densities(log_density, statistics)
 
     def ascent(self, parameters: Tables, statistics: Tables) -> Ascent:
@@ -179,10 +192,8 @@ class GaussianPart(NormalPart):
 
     def collapse(self, parameters: Tables, statistics: Tables) -> Collapse:
         at_floor = parameters["excess"] ** 2 < AT_FLOOR * self.floor**2
-        scale = np.asarray(self._scale(parameters))
-        return collapse_of(
-            at_floor, self.floor, scale, statistics["gram"][..., 0, 0], self.design.size
-        )
+        rows = statistics["gram"][..., 0, 0]
+        return collapse_of(at_floor, self.floor, self._scale(parameters), rows, self.design.size)
 
     def distribution(self, parameters: Tables) -> Gaussian:
         mean, slopes = self._natural_mean(parameters["coefficients"])

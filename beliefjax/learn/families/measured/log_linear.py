@@ -18,10 +18,13 @@ from beliefjax.learn.families.measured.part import (
     Tables,
     above_floor,
     collapse_of,
+    excess_over,
+)
+from beliefjax.learn.families.measured.row_arrays import (
     combine,
     dot_rows,
-    excess_over,
     outer_rows,
+    special_functions,
 )
 from beliefjax.learn.families.measured.rows import Rows
 from beliefjax.model.measurements.gamma import Gamma
@@ -34,27 +37,26 @@ _LEAST_COUNT = 1e-7
 class _Exponential:
     """The terms weight[d, n] exp(coefficients[p, s, d] · x[n]), and their sums."""
 
-    def __init__(self, coefficients: np.ndarray, weight: np.ndarray, x: np.ndarray) -> None:
-        self._weight, self._x = weight, x
+    def __init__(self, coefficients: NDArray, weight: NDArray, x: NDArray) -> None:
+        self._weight, self._x, self._xp = weight, x, array_namespace(coefficients)
         # Without covariates the exponential is the same in every row, and the sums are products.
-        self._terms = (
-            np.exp(coefficients) if len(x) == 1 else np.exp(combine(coefficients, x)) * weight
-        )
+        exp = self._xp.exp
+        self._terms = exp(coefficients) if len(x) == 1 else exp(combine(coefficients, x)) * weight
 
-    def over_channels(self, factor: Float[np.ndarray, "point state channel"]) -> ByState:
+    def over_channels(self, factor: Float[NDArray, "point state channel"]) -> ByState:
         """Σ_d factor × term."""
         if len(self._x) == 1:
             return combine(factor * self._terms[..., 0], self._weight)
-        return np.einsum("psd,psdn->psn", factor, self._terms)
+        return self._xp.einsum("psd,psdn->psn", factor, self._terms)
 
-    def over_rows(self, posterior: ByState) -> Float[np.ndarray, "point state channel regressor"]:
+    def over_rows(self, posterior: ByState) -> Float[NDArray, "point state channel regressor"]:
         """Σ_n posterior × term × x."""
         if len(self._x) == 1:
             return self._terms * dot_rows(posterior, self._weight)[..., None]
         return dot_rows(self._terms * posterior[:, :, None], self._x)
 
 
-def _with_intercepts_moved(coefficients: np.ndarray, change: np.ndarray) -> np.ndarray:
+def _with_intercepts_moved(coefficients: NDArray, change: NDArray) -> NDArray:
     return coefficients + change[..., None] * (np.arange(coefficients.shape[-1]) == 0)
 
 
@@ -76,17 +78,16 @@ class PoissonPart(Part):
         return {"coefficients": np.zeros((contexts, states, len(self.channels), self.design.size))}
 
     def prepare(self, rows: Rows) -> _Counts:
-        from scipy.special import gammaln  # Other fits need not wait for this import.
-
         values, x = self.observed(rows)
         y = np.nan_to_num(values)
-        return _Counts(1.0 * ~np.isnan(values), x, outer_rows(y, x), gammaln(y + 1).sum(axis=0))
+        log_factorials = special_functions(y).gammaln(y + 1).sum(axis=0)
+        return _Counts(1.0 * ~np.isnan(values), x, outer_rows(y, x), log_factorials)
 
     def evaluate(self, parameters: Tables, prepared: _Counts) -> Densities:
         b = _with_intercepts_moved(parameters["coefficients"], np.log(self.unit))
         rates = _Exponential(b, prepared.seen, prepared.regressors)
         log_density = combine(b.reshape(*b.shape[:2], -1), prepared.products)
-        log_density -= rates.over_channels(np.ones(b.shape[:-1]))
+        log_density -= rates.over_channels(array_namespace(b).ones_like(b[..., 0]))
         log_density -= prepared.log_factorials
 
         def statistics(posterior: ByState) -> Tables:
@@ -105,7 +106,7 @@ class PoissonPart(Part):
         observed, expected = (
             statistics[n][..., 0] + _LEAST_COUNT for n in ("observed", "expected")
         )
-        change = np.log(observed / expected)
+        change = array_namespace(observed).log(observed / expected)
         return {"coefficients": _with_intercepts_moved(parameters["coefficients"], change)}
 
     def distribution(self, parameters: Tables) -> Poisson:
@@ -155,17 +156,12 @@ class GammaPart(Part):
         return above_floor(self.floor, parameters["excess"]) ** -2
 
     def evaluate(self, parameters: Tables, prepared: _Amounts) -> Densities:
-        from scipy.special import gammaln
-
-        b, k, width = (
-            parameters["coefficients"],
-            np.asarray(self._shape(parameters)),
-            len(self.unit),
-        )
+        b, k, width = parameters["coefficients"], self._shape(parameters), len(self.unit)
+        xp = array_namespace(b)
         ratios = _Exponential(-b, prepared.values, prepared.regressors)
-        constant = k * np.log(k) - gammaln(k) - np.log(self.unit)
+        constant = k * xp.log(k) - special_functions(k).gammaln(k) - np.log(self.unit)
         linear = _with_intercepts_moved(-k[..., None] * b, constant).reshape(*k.shape[:2], -1)
-        log_density = combine(np.concatenate([linear, k - 1], axis=-1), prepared.products)
+        log_density = combine(xp.concatenate([linear, k - 1], axis=-1), prepared.products)
         log_density -= ratios.over_channels(k)
 
         def statistics(posterior: ByState) -> Tables:
@@ -177,11 +173,10 @@ class GammaPart(Part):
         return Densities(log_density, statistics)
 
     def ascent(self, parameters: Tables, statistics: Tables) -> Ascent:
-        from scipy.special import digamma
-
         k, x, ratios = self._shape(parameters), statistics["regressors"], statistics["ratios"]
         n = x[..., 0]
-        in_shape = n * (np.log(k) + 1 - digamma(k)) + statistics["logs"] - ratios[..., 0]
+        log_less_digamma = array_namespace(k).log(k) - special_functions(k).digamma(k)
+        in_shape = n * (log_less_digamma + 1) + statistics["logs"] - ratios[..., 0]
         return Ascent(
             gradient={
                 "coefficients": k[..., None] * (ratios - x),
@@ -196,9 +191,10 @@ class GammaPart(Part):
     def maximise(self, parameters: Tables, statistics: Tables) -> Tables:
         """The shape is a closed-form approximation to the root of log k − ψ(k) = s."""
         n = statistics["regressors"][..., 0] + TINY_COUNT
-        change = np.log((statistics["ratios"][..., 0] + TINY_COUNT) / n)
-        s = np.maximum(change - (statistics["logs"] - TINY_COUNT) / n, 1e-14)
-        shape = (3 - s + np.sqrt((s - 3) ** 2 + 24 * s)) / (12 * s)
+        xp = array_namespace(n)
+        change = xp.log((statistics["ratios"][..., 0] + TINY_COUNT) / n)
+        s = xp.maximum(change - (statistics["logs"] - TINY_COUNT) / n, 1e-14)
+        shape = (3 - s + xp.sqrt((s - 3) ** 2 + 24 * s)) / (12 * s)
         return {
             "coefficients": _with_intercepts_moved(parameters["coefficients"], change),
             "excess": excess_over(self.floor, 1 / shape),
@@ -206,7 +202,7 @@ class GammaPart(Part):
 
     def collapse(self, parameters: Tables, statistics: Tables) -> Collapse:
         at_floor = parameters["excess"] ** 2 < AT_FLOOR * self.floor**2
-        variation = np.asarray(above_floor(self.floor, parameters["excess"]))
+        variation = above_floor(self.floor, parameters["excess"])
         return collapse_of(
             at_floor, self.floor, variation, statistics["regressors"][..., 0], self.design.size
         )

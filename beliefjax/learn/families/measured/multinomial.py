@@ -7,14 +7,15 @@ One outcome of each row is the reference, whose slopes are zero.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
 
 from beliefjax.compute.arrays import NDArray, array_namespace
-from beliefjax.learn.families.measured.part import Ascent, Design, Tables, combine, dot_rows
+from beliefjax.learn.families.measured.part import Ascent, Design, Tables
+from beliefjax.learn.families.measured.row_arrays import combine, dot_rows
 from beliefjax.learn.families.tabular import MIN_PROBABILITY
-from beliefjax.learn.points import Values
 
 _LEAST_COUNT = 1e-4
 """EM adds this to each count, so that a probability near zero can grow again."""
@@ -56,22 +57,24 @@ class Multinomial:
         return xp.where(squares > 0, xp.maximum(shares, MIN_PROBABILITY), 0)
 
     def by_row(
-        self, parameters: Tables, regressors: Float[np.ndarray, "regressor row"]
-    ) -> Float[np.ndarray, "... outcome row"]:
+        self, parameters: Tables, regressors: Float[NDArray, "regressor row"]
+    ) -> Float[NDArray, "... outcome row"]:
         """The probabilities at each row's covariates."""
         centre = self.probabilities(parameters)[..., None]
-        logits = combine(parameters["slopes"], regressors[1:]) + np.log(centre)
+        xp = array_namespace(centre)
+        logits = combine(parameters["slopes"], regressors[1:]) + xp.log(centre)
         logits -= logits.max(axis=-2, keepdims=True)
-        weights = np.exp(logits, out=logits)
-        return weights / weights.sum(axis=-2, keepdims=True)
+        weights = xp.exp(logits)
+        weights /= weights.sum(axis=-2, keepdims=True)
+        return weights
 
-    def statistics(self, parameters: Tables, counts: Float[np.ndarray, "... outcome"]) -> Tables:
+    def statistics(self, parameters: Tables, counts: Float[NDArray, "... outcome"]) -> Tables:
         """From each outcome's expected count, where there are no covariates."""
         expected = counts.sum(axis=-1, keepdims=True) * self.probabilities(parameters)
         return {"observed": counts[..., None], "expected": expected[..., None]}
 
     @staticmethod
-    def statistics_by_row(counts: np.ndarray, by_row: np.ndarray, regressors: np.ndarray) -> Tables:
+    def statistics_by_row(counts: NDArray, by_row: NDArray, regressors: NDArray) -> Tables:
         """Σ_n counts x, and what it would be if each row's total were shared as `by_row` says."""
         expected = counts.sum(axis=-2, keepdims=True) * by_row
         return {
@@ -92,22 +95,23 @@ class Multinomial:
             preconditioner={"roots": norms / (4 * visits + 0.1), "slopes": 1 / (variance + 0.3)},
         )
 
-    def log_prior(self, parameters: Tables) -> tuple[Values, np.ndarray]:
+    def log_prior(self, parameters: Tables) -> tuple[Float[NDArray, " point"], NDArray]:
         """The prior's log-density, up to a constant, and its gradient in the roots."""
-        probabilities = np.asarray(self.probabilities(parameters))
-        counts = self.pseudocounts * (probabilities > 0)
-        terms = counts * np.log(np.where(probabilities > 0, probabilities, 1))
+        probabilities = self.probabilities(parameters)
+        xp, counts = array_namespace(probabilities), self.pseudocounts * (probabilities > 0)
+        terms = counts * xp.log(xp.where(probabilities > 0, probabilities, 1))
         residual = counts - counts.sum(axis=-1, keepdims=True) * probabilities
         gradient = _in_roots(residual, parameters["roots"])
         return terms.reshape(len(terms), -1).sum(axis=1), gradient
 
     def maximise(self, parameters: Tables, statistics: Tables) -> Tables:
         """With covariates it is one step of iterative scaling, at the present slopes."""
-        probabilities = np.asarray(self.probabilities(parameters))
+        probabilities = self.probabilities(parameters)
         added = (self.pseudocounts + _LEAST_COUNT) * (probabilities > 0)
         observed = statistics["observed"][..., 0] + added
         expected = statistics["expected"][..., 0] + added.sum(-1, keepdims=True) * probabilities
-        return parameters | {"roots": roots_of(probabilities * observed / expected.clip(1e-300))}
+        shares = probabilities / expected.clip(np.finfo(expected.dtype).tiny)
+        return parameters | {"roots": roots_of(shares * observed)}
 
     def natural(self, parameters: Tables) -> tuple[NDArray, NDArray | None]:
         """The probabilities where every covariate is 0, and the slopes in their own units."""
@@ -147,15 +151,16 @@ class Multinomial:
         }
 
 
-def roots_of(weights: Float[np.ndarray, "... outcome"]) -> Float[np.ndarray, "... outcome"]:
+def roots_of(weights: Float[NDArray, "... outcome"]) -> Any:
     """The roots of the probabilities that are proportional to these weights."""
-    return np.sqrt(weights / weights.sum(axis=-1, keepdims=True))
+    return array_namespace(weights).sqrt(weights / weights.sum(axis=-1, keepdims=True))
 
 
-def _in_roots(gradient_in_logits: np.ndarray, roots: np.ndarray) -> np.ndarray:
+def _in_roots(gradient_in_logits: NDArray, roots: NDArray) -> NDArray:
+    xp = array_namespace(roots)
     # Below the floor a probability is constant, and dividing by its root would magnify the floor.
     is_live = roots**2 > MIN_PROBABILITY * (roots**2).sum(axis=-1, keepdims=True)
-    return np.where(is_live, 2 * gradient_in_logits / np.where(is_live, roots, 1), 0)
+    return xp.where(is_live, 2 * gradient_in_logits / xp.where(is_live, roots, 1), 0)
 
 
 def _tilted(probabilities: NDArray, effect: NDArray) -> NDArray:

@@ -3,6 +3,8 @@
 Parameters are in standardised units, so that a fit does not depend on a column's unit or origin.
 Their tables have the axes [point, context, state, ...], where a *context* is the action that came
 before an emission, or the start of an episode. `evaluate` sees one context, without that axis.
+
+Whatever takes parameters or statistics runs in NumPy and in JAX, in either precision.
 """
 
 from abc import ABC, abstractmethod
@@ -10,16 +12,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, PyTree
 
 from beliefjax.compute.arrays import NDArray, array_namespace
+from beliefjax.compute.flagged_rows import any_across_vmap
 from beliefjax.learn.families.measured.rows import Columns, Rows
 from beliefjax.model.measurements.distribution import Distribution
 
 Tables = dict[str, Any]
 """Arrays by name: parameters, a gradient in them, or expected sufficient statistics."""
-ByState = Float[np.ndarray, "point state row"]
+ByState = Float[Any, "point state row"]
 
 TINY_COUNT = 1e-8
 """The weight with which a state that has no rows keeps its parameters."""
@@ -51,8 +55,8 @@ class Ascent(NamedTuple):
 class Collapse(NamedTuple):
     """The states whose spread in a channel is at its floor, or is a spike on a few rows."""
 
-    collapsed: Bool[np.ndarray, "point context state channel"]
-    gain: Float[np.ndarray, "point context state channel"]
+    collapsed: Bool[NDArray, "point context state channel"]
+    gain: Float[NDArray, "point context state channel"]
     """The nats that each such state gains by being narrower than the channel's widest state."""
 
 
@@ -68,6 +72,11 @@ class Design:
     def size(self) -> int:
         """The number of regressors, with the intercept."""
         return 1 + len(self.names)
+
+    @property
+    def intercept_square(self) -> Float[np.ndarray, "regressor regressor"]:
+        """The weights of x x' that give 1."""
+        return np.diag(np.eye(self.size)[0])
 
     def matrix(self, covariates: Columns, rows: int) -> Float[np.ndarray, "regressor row"]:
         """A covariate that is missing counts as 0 in its own units."""
@@ -129,6 +138,10 @@ class Part(ABC):
     def prepare(self, rows: Rows) -> Any:
         """All that `evaluate` needs of the rows, and that does not depend on the parameters."""
 
+    def prepare_pieces(self, rows: Rows, count: int) -> Any:
+        """`prepare` for each of so many equal pieces of the rows, along a new first axis."""
+        return in_pieces(self.prepare(rows), count)
+
     @abstractmethod
     def evaluate(self, parameters: Tables, prepared: Any) -> Densities:
         """Each row's log-density in each state, in the channels' own units."""
@@ -162,20 +175,34 @@ class Part(ABC):
         """Numbers by which to cluster the rows for a starting point. NaN is missing."""
 
 
-def dot_rows(left: Float[np.ndarray, "... row"], right: Float[np.ndarray, "k row"]) -> np.ndarray:
-    """Σ_n left[..., n] right[k, n], as one matrix product."""
-    flat = left.reshape(np.prod(left.shape[:-1]), left.shape[-1])
-    return (flat @ right.T).reshape(*left.shape[:-1], len(right))
+def in_pieces(columns: PyTree, count: int) -> PyTree:
+    """Each leaf [..., row] as [piece, ..., row]."""
+
+    def cut(leaf: np.ndarray) -> np.ndarray:
+        return np.moveaxis(leaf.reshape(*leaf.shape[:-1], count, leaf.shape[-1] // count), -2, 0)
+
+    return jax.tree.map(cut, columns)
 
 
-def combine(weights: Float[np.ndarray, "... k"], rows: Float[np.ndarray, "k row"]) -> np.ndarray:
-    """Σ_k weights[..., k] rows[k, n], as one matrix product."""
-    return (weights.reshape(-1, len(rows)) @ rows).reshape(*weights.shape[:-1], rows.shape[1])
+def expanded_unless_cancelling(
+    squared_distances: NDArray,
+    by_products: Callable[[], Densities],
+    by_residuals: Callable[[], Densities],
+) -> Densities:
+    """`by_products`, unless a (mean / scale)² would cost its expanded square 3/8 of the digits."""
+    xp = array_namespace(squared_distances)
+    cancels = xp.abs(squared_distances) > xp.finfo(squared_distances.dtype).eps ** -0.375
+    if xp is np:
+        return by_residuals() if cancels.any() else by_products()
 
+    def either(read: Callable[[Densities], Any]) -> Any:
+        branches = lambda: read(by_residuals()), lambda: read(by_products())
+        return jax.lax.cond(any_across_vmap(cancels), *branches)
 
-def outer_rows(left: np.ndarray, right: np.ndarray) -> Float[np.ndarray, "pair row"]:
-    """The product of each row of `left` with each of `right`."""
-    return (left[:, None] * right).reshape(len(left) * len(right), left.shape[1])
+    return Densities(
+        log_density=either(lambda densities: densities.log_density),
+        statistics=lambda posterior: either(lambda densities: densities.statistics(posterior)),
+    )
 
 
 def above_floor(floor: NDArray, excess: NDArray) -> NDArray:
@@ -183,22 +210,23 @@ def above_floor(floor: NDArray, excess: NDArray) -> NDArray:
     return array_namespace(excess).sqrt(floor**2 + excess**2)
 
 
-def excess_over(floor: np.ndarray, variance: np.ndarray) -> np.ndarray:
+def excess_over(floor: np.ndarray, variance: NDArray) -> NDArray:
     """The inverse of `above_floor`, from the square of its result."""
-    return np.sqrt(np.maximum(variance - floor**2, LEAST_EXCESS * floor**2))
+    xp = array_namespace(variance)
+    return xp.sqrt(xp.maximum(variance - floor**2, LEAST_EXCESS * floor**2))
 
 
 def collapse_of(
-    at_floor: np.ndarray, floor: np.ndarray, spread: np.ndarray, rows: np.ndarray, regressors: int
+    at_floor: NDArray, floor: np.ndarray, spread: NDArray, rows: NDArray, regressors: int
 ) -> Collapse:
     """From the spreads and the expected numbers of rows, each [..., state, channel].
 
     Without ties a state can still shrink onto a few rows that happen to lie close together. Such a
     spurious maximum counts as a collapse too.
     """
-    is_used = rows > 0.5
-    widest = np.where(is_used, spread, floor).max(axis=-2, keepdims=True)
+    xp, is_used = array_namespace(spread), rows > 0.5
+    widest = xp.where(is_used, spread, floor).max(axis=-2, keepdims=True)
     is_spike = (rows < _SPIKE_ROWS_PER_PARAMETER * (regressors + 1)) & (spread < _SPIKE * widest)
     collapsed = is_used & (at_floor | is_spike)
-    gain = rows * np.log(widest / np.where(at_floor, floor, spread))
-    return Collapse(collapsed=collapsed, gain=np.where(collapsed, gain, 0))
+    gain = rows * xp.log(widest / xp.where(at_floor, floor, spread))
+    return Collapse(collapsed=collapsed, gain=xp.where(collapsed, gain, 0))

@@ -84,6 +84,14 @@ class Rows(NamedTuple):
         """Some of the rows."""
         return jax.tree.map(lambda column: column[index], self)
 
+    def with_blank(self) -> "Rows":
+        """With one more row, which is like an episode's first and says nothing."""
+        unknown = jax.tree.map(lambda _: np.nan, self)
+        blank = unknown._replace(
+            episode=0, time=0, previous_action=NO_ACTION, action=NO_ACTION, known_state=UNSEEN
+        )
+        return jax.tree.map(np.append, self, blank)
+
     def refuse(self, log: Log, invalid: Bool[np.ndarray, " row"], cause: str) -> None:
         """Raise an error that names the first invalid row, if there is one."""
         if invalid.any():

@@ -7,21 +7,22 @@ points at once, and the recursion's steps are long and contiguous.
 from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 from operator import iadd
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Int
 
 from beliefjax.compute.streams import tree_add
-from beliefjax.data.failures import FAILED
 from beliefjax.data.log import Log, select_episodes
-from beliefjax.learn.families.measured.categorical import Labels, label_densities
+from beliefjax.learn.families.measured.categorical import label_densities
 from beliefjax.learn.families.measured.family import VISITS, Blocks, MeasuredFamily
-from beliefjax.learn.families.measured.part import ByState, Tables, dot_rows
-from beliefjax.learn.families.measured.rows import NO_ACTION, Rows
+from beliefjax.learn.families.measured.part import ByState, Tables
+from beliefjax.learn.families.measured.row_arrays import dot_rows
+from beliefjax.learn.families.measured.rows import Rows
 from beliefjax.learn.objective.chunking import join_chunks
-from beliefjax.learn.objective.measured_engine import forward_backward
+from beliefjax.learn.objective.measured_engine import evidence, forward_backward
+from beliefjax.learn.objective.measured_engine.evidence import Expectations
 from beliefjax.learn.objective.measured_engine.forward_backward import Smoothed
 from beliefjax.learn.objective.measured_engine.moves import Moves, RowMoves, SharedMoves
 from beliefjax.learn.objective.measured_engine.segments import Segments, segment_length
@@ -31,13 +32,6 @@ _ENTRIES_AT_ONCE = 2**21
 """The size of an array for all the points that are evaluated at once."""
 _MAX_ENTRIES_OF_POINT = 2**23
 """A log is divided into groups of episodes, so that one point's arrays are about this small."""
-
-
-class Expectations(NamedTuple):
-    """The result of an E-step. That of a log is the sum of those of its episodes."""
-
-    values: Values
-    statistics: Blocks
 
 
 def engines_for(family: MeasuredFamily, log: Log) -> Iterator["MeasuredEngine"]:
@@ -209,21 +203,10 @@ class _Emissions:
         self._prepared = {
             name: list(map(part.prepare, own_rows)) for name, part in family.named_parts.items()
         }
-        values = [rows.values[name] for part in family.parts for name in part.channels]
-        self._is_measured = np.where(np.isnan(values).all(axis=0, keepdims=True), 0.0, 1.0)
-        if family.behaviour is not None:
-            actions = np.where(rows.action == NO_ACTION, np.nan, rows.action)
-            self._actions = Labels.of(actions, len(family.transition.allowed), np.ones((1, 0)))
-
-        state = np.arange(family.states + family.fails)[:, None]
-        ruled_out = (rows.known_state >= 0) & (state != rows.known_state)
-        if family.fails:
-            # The failed state is ruled out unless the row is one of failure, or was not recorded.
-            failed = rows.values[FAILED.name]
-            ruled_out |= np.where(state == family.states, failed == 0, failed == 1)
-        self._log_known = (
-            np.where(ruled_out, -np.inf, 0) if family.fails or ruled_out.any() else None
-        )
+        self._is_measured = evidence.measured_rows(family, rows)
+        self._actions = evidence.actions_as_labels(family, rows)
+        ruled_out = evidence.ruled_out(family, rows)
+        self._log_known = None if ruled_out is None else np.where(ruled_out, -np.inf, 0)
 
     def __call__(self, blocks: Blocks) -> tuple[ByState, Callable[[ByState], Blocks]]:
         """The log-densities, and the function from the posterior to these blocks' statistics."""
@@ -245,7 +228,7 @@ class _Emissions:
             total[:, family.states :] = 0
             for rows, own in zip(contexts, sums, strict=True):
                 total[:, : family.states, rows] = own
-        if family.behaviour is not None:
+        if family.behaviour is not None and self._actions is not None:
             policy = _in_context(blocks["behaviour"], 0)
             chosen = label_densities(family.behaviour, policy, self._actions)
             total[:, : family.states] += chosen.log_density
