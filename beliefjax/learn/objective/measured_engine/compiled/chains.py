@@ -8,7 +8,7 @@ This is forward-backward in the form of the Rauch-Tung-Striebel smoother: the ba
 densities, and all that it carries is a probability. On an episode's first row T_t is all ones, and
 e_t includes the start, so a lane may hold many episodes.
 
-No history is ever recomputed. A `MixingChain` cannot lose a state that matters to underflow, and any
+No episode is recomputed. A `MixingChain` cannot lose a state that matters to underflow, and any
 other chain is a `LogChain`.
 """
 
@@ -91,7 +91,7 @@ class MixingChain(NamedTuple):
 
 
 class LogChain(NamedTuple):
-    """Any matrices. Beliefs are logarithms whose greatest is 0, and a step takes S² exponentials."""
+    """Any matrices. Beliefs are logarithms whose greatest is 0. A step takes S² exponentials."""
 
     log_matrices: Callable[[PyTree], ByMove]
     sums: Callable[[ByMove, PyTree], PyTree]

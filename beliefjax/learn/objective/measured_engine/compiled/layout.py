@@ -1,9 +1,9 @@
 """The rows of all episodes in one rectangle [chunk, time, lane], so that a log needs one program.
 
-Episodes lie end to end on *tracks* of about equal length. They are placed by the rule of the longest
-processing time first (Graham, 1969, "Bounds on multiprocessing timing anomalies"). Every track ends
-with at least one blank row. If the tracks are too few to fill the device, each is cut into about √T
-*segments*. A *lane* is a segment of a track, and all the lanes of a chunk advance together.
+Episodes lie end to end on *tracks* of about equal length, each ending with at least one blank row.
+They are placed by the rule of the longest processing time first (Graham, 1969, "Bounds on
+multiprocessing timing anomalies"). If the tracks are too few to fill the device, each is cut into
+about √T *segments*. A *lane* is a segment of a track, and a chunk's lanes advance together.
 """
 
 import heapq
@@ -54,7 +54,7 @@ class Layout(NamedTuple):
         track, first = _longest_first(sizes, tracks)
         times = -(-(int((first + sizes).max()) + 1) // segments)
         rows = np.full((tracks, segments * times), total)
-        episode, time = ranges(first, first + sizes)
+        episode, time = ranges(first, sizes)
         rows[track[episode], time] = np.arange(total)
         return Layout(rows.reshape(chunks, -1, segments, times).transpose(0, 3, 2, 1))
 

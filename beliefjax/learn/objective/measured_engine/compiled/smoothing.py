@@ -1,7 +1,7 @@
 """Forward filtering and backward smoothing over the lanes of one chunk; see `chains`.
 
 Where tracks are cut, each segment's S × S map is computed first. Those maps are the matrices of a
-shorter chain, whose own smoothing gives the belief before each segment and the posterior at its end.
+shorter chain, whose smoothing gives the belief before each segment and the posterior at its end.
 """
 
 from typing import NamedTuple
