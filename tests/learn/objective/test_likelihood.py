@@ -59,10 +59,11 @@ def test_pairs_and_groups_change_no_value_or_gradient(form, shape, monkeypatch):
     family, data, points = problem(form, shape)
     encoded = encode(data.log, 3, with_rewards=form == "joint")
     assert encoded.pairs
-    groups = len(schedule.episode_groups(encoded, 3, 2))
-    monkeypatch.setattr(schedule, "_ENTRIES_PER_OPERATION", 2**10)
-    monkeypatch.setattr(schedule, "_STORED_MESSAGE_ENTRIES", 2**12)
-    assert len(schedule.episode_groups(encoded, 3, 2)) > groups or len(data.log) == 2
+    batch = schedule.Shape(states=3, models=8, dtype=np.dtype(float))
+    groups = len(schedule.episode_groups(encoded, batch))
+    monkeypatch.setattr(schedule, "_BYTES_PER_OPERATION", 2**13)
+    monkeypatch.setattr(schedule, "_STORED_MESSAGE_BYTES", 2**15)
+    assert len(schedule.episode_groups(encoded, batch)) > groups or len(data.log) == 2
     in_numpy, in_jax = Likelihood(family, data, family.layout), Likelihood(family, data, None)
     assert_same_evaluation(in_numpy(points), in_jax(points))
     assert in_numpy.uses_numpy_engine
