@@ -6,6 +6,7 @@ side, which no task uses.
 """
 
 import atexit
+import ctypes
 import gc
 import os
 import sys
@@ -17,6 +18,10 @@ import lazy_loader
 
 _UNUSED_PARTS_OF_NUMPY = ("f2py", "testing", "polynomial")
 """SciPy's `from numpy import *` loads these, which takes longer than all of `scipy.sparse`."""
+_SWITCH_SECONDS = 5e-4
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+_MALLOC_PARAMETERS = {_M_TRIM_THRESHOLD: 2**27, _M_TOP_PAD: 2**26, _M_MMAP_THRESHOLD: 2**25}
+"""In bytes; see mallopt(3)."""
 
 
 @dataclass
@@ -45,6 +50,16 @@ def begin() -> None:
     sys.meta_path.insert(0, _WithoutPandas())
     # Pydantic would read the metadata of every installed package, in search of plugins.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    # A thread that comes back from native code waits this long for one that is tracing.
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    _reuse_freed_memory()
+
+
+def _reuse_freed_memory() -> None:
+    """By default glibc returns each large array to the system, which must clear it for the next."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        for parameter, value in _MALLOC_PARAMETERS.items():
+            mallopt(parameter, value)
 
 
 def defer_unused_imports() -> None:

@@ -4,11 +4,12 @@ import pickle
 import tempfile
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 from typing import IO, Any, Generic, TypeVar
 
@@ -16,20 +17,57 @@ import jax
 from jaxtyping import PyTree
 
 from beliefjax.compute import processes
+from beliefjax.compute.threads import in_this_context
 from beliefjax.errors import writing_temporary_files
 
 T = TypeVar("T")
 U = TypeVar("U")
 
 
-def prefetch(items: Iterable[T]) -> Generator[T, None, None]:
-    """The items, each made on another thread while the last is used. It has no JAX context."""
+def prefetch(items: Iterable[T], ahead: int = 1) -> Generator[T, None, None]:
+    """The items, made on another thread while the last is used, and at most `ahead` of it.
+
+    An error comes in its item's place. Closing this waits only for the item that is being made.
+    The thread has no JAX context, so map a function that is `in_this_context`.
+    """
     source = ((item,) for item in items)
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, source, None)
-        while (ready := coming.result()) is not None:
-            coming = pool.submit(next, source, None)
+    make = partial(next, source, None)
+    pool = ThreadPoolExecutor(1)
+    try:
+        coming = deque(pool.submit(make) for _ in range(ahead))
+        while (ready := coming.popleft().result()) is not None:
+            coming.append(pool.submit(make))
             yield ready[0]
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def write_behind(consume: Callable[[T], object], behind: int = 1) -> Iterator[Callable[[T], None]]:
+    """A function that passes each item to `consume`, in order, on another thread.
+
+    It waits while more than `behind` are unfinished. The first error of `consume` is raised by a
+    later call, or on leaving, and no item after it is consumed. On leaving, the thread has ended.
+    """
+    consume, pool = in_this_context(consume), ThreadPoolExecutor(1)
+    unfinished: deque[Future] = deque()
+
+    def consume_after(previous: Future | None, item: T) -> None:
+        if previous is not None:
+            previous.result()
+        consume(item)
+
+    def put(item: T) -> None:
+        unfinished.append(pool.submit(consume_after, unfinished[-1] if unfinished else None, item))
+        if len(unfinished) > behind:
+            unfinished.popleft().result()
+
+    try:
+        yield put
+        for future in unfinished:
+            future.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _discard(file: IO[bytes]) -> None:

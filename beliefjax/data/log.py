@@ -40,6 +40,13 @@ def unseen_like(values: np.ndarray) -> np.ndarray:
     return np.full_like(values, UNSEEN, np.int32)
 
 
+def step_rows(offsets: np.ndarray, lengths: np.ndarray) -> slice | np.ndarray:
+    """The rows of these episodes' steps, in order: a slice, if they lie end to end."""
+    if len(offsets) and (np.diff(offsets) == lengths[:-1]).all():
+        return slice(offsets[0], offsets[-1] + lengths[-1])
+    return ranges(offsets, lengths)[1]
+
+
 def with_initial_emission(model: POMDP, action: int = 0) -> POMDP:
     """With this action's emission as its initial emission too, if it has no other."""
     if model.initial_emission is None and not isinstance(model.kernel, JointKernel):
@@ -133,16 +140,18 @@ class Log(Displayable):
         """These episodes as NumPy arrays, padded to [batch, steps]."""
         spare, offsets = (0, batch - len(episodes)), self.offsets[episodes]
         lengths = np.pad(self.lengths[episodes], spare).astype(np.int32)
-        used = np.arange(steps, dtype=np.int32) < lengths[:, None]
-        rows: Any = slice(offsets[0], offsets[0] + lengths.sum())
-        if (np.diff(offsets) != lengths[: len(offsets) - 1]).any():
-            rows = ranges(offsets, lengths[: len(offsets)])[1]
+        is_full = bool((lengths[: len(episodes)] == steps).all())
+        used = None if is_full else np.arange(steps, dtype=np.int32) < lengths[:, None]
+        rows = step_rows(offsets, lengths[: len(offsets)])
 
         def by_step(role: str) -> Any:
             if (column := self.columns.get(role)) is None:
                 return None
-            taken = np.zeros(used.shape + column.shape[1:], column.dtype)
-            taken[used] = column[rows]
+            taken = np.zeros((batch, steps, *column.shape[1:]), column.dtype)
+            if is_full:
+                taken[: len(episodes)] = column[rows].reshape(len(episodes), *taken.shape[1:])
+            else:
+                taken[used] = column[rows]
             return taken
 
         def at_start(values: np.ndarray | None) -> Any:

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from beliefjax.compute.ragged import ranges
 from beliefjax.compute.streams import Stream
-from beliefjax.data.log import Log, Unread, is_unseen, select_episodes
+from beliefjax.data.log import Log, Unread, is_unseen, select_episodes, step_rows
 
 
 def event_count(log: Log) -> int:
@@ -87,7 +86,7 @@ def map_pieces(log: StreamedLog, function: Callable[[Log], Log]) -> StreamedLog:
 
 def concatenate(logs: list[Log]) -> Log:
     """Their episodes in one log, which shares no array with them."""
-    rows = [ranges(log.offsets, log.lengths)[1] for log in logs]
+    rows = [step_rows(log.offsets, log.lengths) for log in logs]
     # A spare step at the end keeps the arrays from being empty.
     steps = {
         role: np.concatenate(

@@ -126,6 +126,22 @@ def distinct(column: pa.Array) -> tuple[list[str], np.ndarray]:
     return [*labels, ""], indices.to_numpy()
 
 
+def _possible_labels(column: pa.Array) -> tuple[list[str], np.ndarray]:
+    """As `distinct`, but with labels that may not occur: close integers need no hash table."""
+    if pa.types.is_signed_integer(column.type) and len(column) and not column.null_count:
+        values = column.to_numpy()
+        least, greatest = int(values.min()), int(values.max())
+        if least >= 0 and greatest < min(len(values) // 64, MAX_LABELS):
+            return list(map(str, range(greatest + 1))), values
+    return distinct(column)
+
+
+def _looked_up(table: Int[np.ndarray, " label"], index: np.ndarray) -> Int[np.ndarray, " row"]:
+    """`table[index]`, which is a plain copy if the labels are in the table's order already."""
+    used = table[: int(index.max(initial=0)) + 1]
+    return index.astype(table.dtype) if (used == np.arange(len(used))).all() else table.take(index)
+
+
 def is_missing(label: str) -> bool:
     """Whether this is one of the usual spellings of a missing value."""
     return label.casefold() in _MISSING
@@ -184,10 +200,10 @@ class Vocabulary:
 
     def encode(self, column: pa.Array, fail: Fail) -> Int[np.ndarray, " row"]:
         """Each cell's index, or `UNSEEN`; with `allow_unknown`, -1 for a label not among them."""
-        labels, label_of_row = distinct(column)
+        labels, label_of_row = _possible_labels(column)
         indices = np.array([self.index(label) for label in labels], np.int32)
-        encoded = indices[label_of_row]
-        # A dictionary may hold labels that no row uses, so the first test is only the cheap one.
+        encoded = _looked_up(indices, label_of_row)
+        # There may be labels that no row uses, so the first test is only the cheap one.
         if not self._allow_unknown and (indices == _UNKNOWN).any() and (encoded == _UNKNOWN).any():
             row = np.argmax(encoded == _UNKNOWN)
             known = f"the model's {self._kind}, which are {listing(self._names)}"
@@ -223,7 +239,7 @@ class OpenVocabulary:
 
     def encode(self, column: pa.Array, fail: Fail) -> Int[np.ndarray, " row"]:
         """Each cell's code, or `UNSEEN`."""
-        labels, label_of_row = distinct(column)
+        labels, label_of_row = _possible_labels(column)
         codes = np.full(len(labels), UNSEEN, np.int32)
         for used in np.flatnonzero(np.bincount(label_of_row)):
             codes[used] = self._code(labels[used])
@@ -234,7 +250,7 @@ class OpenVocabulary:
                     f'"{labels[used][:80]}" is one of over {limit}, each a label of its own; '
                     + self._advice,
                 )
-        return codes[label_of_row]
+        return _looked_up(codes, label_of_row)
 
     def sorted(
         self, place: str, all_gather: Callable[..., list] = lambda work: [work()]

@@ -16,12 +16,15 @@ from beliefjax.data.tables.cells import escape_formulas, is_text
 from beliefjax.errors import InputError
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
+_SAMPLED_CELLS = 2**12
+_PAGE_BYTES = 2**18
+"""A page of Parquet this small is still in the cache when it is compressed."""
 
 
 def labelled(indices: ArrayLike, names: Sequence[str] | None) -> pa.Array:
     """A column of names, or of the indices where there are none. A negative index is empty."""
     indices = np.asarray(indices, np.int32).ravel()
-    column = pa.array(indices, mask=indices < 0)
+    column = pa.array(indices, mask=indices < 0 if indices.min(initial=0) < 0 else None)
     return column if names is None else pa.DictionaryArray.from_arrays(column, pa.array(names))
 
 
@@ -46,20 +49,29 @@ def _for_csv(table: pa.Table, entries: Mapping[str, Sequence[str]]) -> pa.Table:
 
 
 def _open_writer(
-    file: IO[bytes], schema: pa.Schema, extension: str
+    file: IO[bytes], first: pa.Table, extension: str
 ) -> pyarrow.csv.CSVWriter | pq.ParquetWriter:
     if extension in _DELIMITERS:
         options = pyarrow.csv.WriteOptions(delimiter=_DELIMITERS[extension])
-        return pyarrow.csv.CSVWriter(file, schema, write_options=options)
-    # Floats seldom repeat, and looking for repeats is most of the time spent on them.
-    scalar_columns = [field.name for field in schema if not pa.types.is_list(field.type)]
+        return pyarrow.csv.CSVWriter(file, first.schema, write_options=options)
+    # Looking for repeats that are not there would be most of the time spent on a column.
+    scalars = [field.name for field in first.schema if not pa.types.is_list(field.type)]
     return pq.ParquetWriter(
         file,
-        schema,
-        use_dictionary=scalar_columns,
-        write_statistics=scalar_columns,
+        first.schema,
+        use_dictionary=[name for name in scalars if _has_repeats(first[name])],
+        write_statistics=scalars,
+        data_page_size=_PAGE_BYTES,
         store_schema=False,
     )
+
+
+def _has_repeats(column: pa.ChunkedArray) -> bool:
+    """Whether a dictionary would halve it, judging by its first cells."""
+    sample = column[:_SAMPLED_CELLS]
+    if pa.types.is_dictionary(column.type) or pa.types.is_nested(column.type):
+        return True
+    return 2 * len(sample.unique()) <= len(sample)
 
 
 def require_table_name(path: files.Location) -> str:
@@ -83,7 +95,7 @@ def table_writer(
             if extension in _DELIMITERS:
                 table = _for_csv(table, entries or {})
             if writer is None:
-                writer = stack.enter_context(_open_writer(file, table.schema, extension))
+                writer = stack.enter_context(_open_writer(file, table, extension))
             writer.write_table(table)
 
         yield append

@@ -78,8 +78,20 @@ def natural_sort_keys(labels: pa.Array) -> dict[str, pa.Array]:
     return {"stem": stem, "size": pc.utf8_length(labels), "label": labels}
 
 
+def are_ascending_integers(labels: pa.Array) -> bool:
+    """Whether they have an integer type and never fall, so that they need no sorting."""
+    if not (pa.types.is_integer(labels.type) and len(labels)):
+        return False
+    numbers = labels.to_numpy()
+    return bool((numbers[1:] >= numbers[:-1]).all())
+
+
 def rank_labels(labels: pa.Array) -> tuple[pa.Array, Int[np.ndarray, " label"]]:
     """The distinct labels in natural order, and each label's rank among them."""
+    if are_ascending_integers(labels):
+        numbers = labels.to_numpy()
+        is_new = np.append(True, numbers[1:] != numbers[:-1])
+        return labels.filter(is_new), np.cumsum(is_new, dtype=np.int32) - 1
     encoded = labels.dictionary_encode()
     keys = natural_sort_keys(encoded.dictionary)
     order = pc.sort_indices(pa.table(keys), [(key, "ascending") for key in keys]).to_numpy()

@@ -5,7 +5,7 @@ sorted there (`external_sort`).
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -42,14 +42,14 @@ class Rows(NamedTuple):
         )
 
 
-def _concatenate(parts: Sequence[Rows]) -> Rows:
-    """Join the parts. This empties their columns as it goes, to save memory."""
+def _concatenate(parts: Sequence[Rows], dtypes: Mapping[str, np.dtype]) -> Rows:
+    """Join the parts, in these types. This empties their columns as it goes, to save memory."""
     runs = Runs(
         labels=pa.concat_arrays([part.runs.labels for part in parts]),
         lengths=np.concatenate([part.runs.lengths for part in parts]),
     )
     columns = {
-        role: np.concatenate([part.columns.pop(role) for part in parts])
+        role: np.concatenate([part.columns.pop(role) for part in parts], dtype=dtypes[role])
         for role in list(parts[0].columns)
     }
     first, last = parts[0].source_rows, parts[-1].source_rows
@@ -79,6 +79,8 @@ class RowBuffer:
         self._batches: list[Rows] | Spool[Rows] = []
         self._label_types: set[pa.DataType] = set()
         self._dtypes: dict[str, np.dtype] = {}
+        self._ascends, self._last_label = True, -math.inf
+        """Whether the labels so far are integers in order."""
 
     @property
     def in_memory(self) -> bool:
@@ -93,6 +95,10 @@ class RowBuffer:
         self._row_count += len(rows.source_rows)
         self._label_types.add(rows.runs.labels.type)
         self.integer_labels = self.integer_labels and episodes.are_integers(rows.runs.labels)
+        self._ascends = self._ascends and episodes.are_ascending_integers(rows.runs.labels)
+        if self._ascends:
+            self._ascends = rows.runs.labels[0].as_py() >= self._last_label
+            self._last_label = rows.runs.labels[-1].as_py()
         for role, column in rows.columns.items():
             dtype = self._dtypes.get(role, column.dtype)
             if (dtype.kind in "iuf") != (column.dtype.kind in "iuf"):
@@ -106,26 +112,38 @@ class RowBuffer:
         self._batches.append(rows)
 
     def batches(self, integer_labels: bool) -> Iterator[Rows]:
-        """The batches, with one type for each column."""
+        """The batches, with one type for the labels. Other integers may be `downcast`."""
         for (labels, lengths), columns, source_rows in self._batches:
             if not integer_labels:
                 labels = labels.cast(pa.string())
             elif len(self._label_types) > 1 or not pa.types.is_integer(labels.type):
                 labels = episodes.as_integers(labels)
-            for role, dtype in self._dtypes.items():
-                columns[role] = columns[role].astype(dtype, copy=False)
             yield Rows(Runs(labels, lengths), columns, source_rows)
 
     def pieces(
-        self, integer_labels: bool, relabel: Callable[[Iterator[Rows]], Iterator[Rows]] = iter
+        self,
+        integer_labels: bool,
+        relabel: Callable[[Iterator[Rows]], Iterator[Rows]] | None = None,
     ) -> Iterator[Rows]:
         """Pieces of whole episodes. `integer_labels` speaks for the rows of every process."""
-        batches = relabel(self.batches(integer_labels))
+
+        def labelled() -> Iterator[Rows]:
+            return (relabel or iter)(self.batches(integer_labels))
+
+        batches = labelled()
         if self.in_memory:
-            return iter([_concatenate(list(batches))])
-        if not _is_sorted(rows.runs.labels for rows in relabel(self.batches(integer_labels))):
-            batches = formats.sorted_by_episode(batches)
-        return _cut_between_episodes(batches, self._piece_rows)
+            return iter([_concatenate(list(batches), self._dtypes)])
+        is_known_sorted = self._ascends and integer_labels and relabel is None
+        if not (is_known_sorted or _is_sorted(rows.runs.labels for rows in labelled())):
+            batches = formats.sorted_by_episode(map(self._with_one_type, batches))
+        pieces = _cut_between_episodes(batches, self._piece_rows)
+        return (_concatenate(parts, self._dtypes) for parts in pieces)
+
+    def _with_one_type(self, rows: Rows) -> Rows:
+        columns = {
+            role: x.astype(self._dtypes[role], copy=False) for role, x in rows.columns.items()
+        }
+        return rows._replace(columns=columns)
 
 
 def _is_sorted(label_batches: Iterable[pa.Array]) -> bool:
@@ -138,8 +156,8 @@ def _is_sorted(label_batches: Iterable[pa.Array]) -> bool:
     return True
 
 
-def _cut_between_episodes(batches: Iterable[Rows], piece_rows: float) -> Iterator[Rows]:
-    """Regroup sorted rows, so that each piece ends with the episode that fills it."""
+def _cut_between_episodes(batches: Iterable[Rows], piece_rows: float) -> Iterator[list[Rows]]:
+    """The parts of each piece of sorted rows. A piece ends with the episode that fills it."""
     pending: list[Rows] = []
     pending_rows = 0
     for rows in batches:
@@ -153,8 +171,8 @@ def _cut_between_episodes(batches: Iterable[Rows], piece_rows: float) -> Iterato
                 # That episode may go on in the next batch.
                 break
             head, rows = rows.split(cut)
-            yield _concatenate([*pending, head] if cut > 0 else pending)
+            yield [*pending, head] if cut > 0 else pending
             pending, pending_rows = [], 0
         pending.append(rows)
         pending_rows += len(rows.source_rows)
-    yield _concatenate(pending)
+    yield pending

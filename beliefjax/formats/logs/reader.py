@@ -10,7 +10,6 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import or_
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
@@ -85,6 +84,7 @@ class _Pieces(NamedTuple):
     name: str
     unread: Unread | None
     series: Series | None
+    has_initial: bool
 
 
 @dataclass(frozen=True)
@@ -152,12 +152,11 @@ class LogReader:
                 for kind in vocabularies
             }
         series_decoders = SeriesDecoders(self.model, allow_unknown=self.unknown == "impossible")
-        pieces, name, unread, series = self._pieces(
+        pieces, name, unread, series, has_initial = self._pieces(
             source, piece_rows, shared, vocabularies, series_decoders
         )
         if shared and not self.bandit:
             require_disjoint_episodes(pieces, name)
-        has_initial = pieces.map_reduce(lambda log: log.initial is not None, merge=or_)
         gather = partial(all_gather, shared=shared)
         sorted_labels = {
             kind: vocabulary.sorted(name, gather)
@@ -239,17 +238,21 @@ class LogReader:
                 unread = UnreadColumns(source, shared, table, tables.rows)
             logs: list[Log] | Spool[Log] = [] if buffer.in_memory else Spool()
 
-            def assemble_share() -> None:
-                relabel: Callable[[Iterator[Rows]], Iterator[Rows]] = iter
+            def assemble_share() -> bool:
+                """Whether any of its episodes has an initial observation."""
+                has_initial = False
+                relabel: Callable[[Iterator[Rows]], Iterator[Rows]] | None = None
                 if marks and "episode" not in table.roles:
                     relabel = Separator.of(buffer.batches(integer_labels), list(marks), table.name)
                 for log, ordering in map(assemble, buffer.pieces(integer_labels, relabel)):
                     if unread is not None:
                         unread.choose_rows(log, ordering)
+                    has_initial |= log.initial is not None
                     logs.append(log if buffer.in_memory else _map_columns(log, downcast))
+                return has_initial
 
-            all_gather(assemble_share, shared)
-            return _Pieces(Stream.of(logs, shared), table.name, unread, series)
+            has_initial = any(all_gather(assemble_share, shared))
+            return _Pieces(Stream.of(logs, shared), table.name, unread, series, has_initial)
 
     def _marks(self, table: Table, counts: np.ndarray, folder: Path | None) -> dict[str, str]:
         """The columns that say how episodes end. A bandit's end with their rows."""

@@ -53,15 +53,15 @@ def decode_steps(column: pa.Array, fail: cells.Fail) -> np.ndarray:
         column = column.cast(pa.time64("ns")).cast(pa.int64()).cast(pa.duration("ns"))
     if pa.types.is_integer(column.type) or pa.types.is_temporal(column.type):
         steps = column.to_numpy(zero_copy_only=False)
-        is_empty = np.asarray(column.is_null())
+        is_empty = np.asarray(column.is_null() if column.null_count else [False])
     else:
         steps = cells.numbers(column, lambda row, cause: fail(row, f"{cause}; {_FORMS}"))
         is_empty = np.isnan(steps)
     if is_empty.any():
         fail(np.argmax(is_empty), "is empty")
-    if steps.dtype.kind in "iuf" and np.abs(steps).max() < 2**30:
+    if steps.dtype.kind in "iuf" and max(-float(steps.min()), float(steps.max())) < 2**30:
         integers = steps.astype(np.int32)
-        return integers if (integers == steps).all() else steps
+        return integers if steps.dtype.kind != "f" or (integers == steps).all() else steps
     return steps
 
 
@@ -125,14 +125,17 @@ class Spacing:
         if not (is_count or passive):
             return None
         same_episode = ordering.same_episode
-        intervals = np.diff(steps)[same_episode]
-        if not len(intervals):
+        if not same_episode.any():
             return None
-        if self._narrowest is None or intervals.min() < self._narrowest:
-            self._narrowest = intervals.min()
-        if self._widest is None or intervals.max() > self._widest:
-            self._widest = intervals.max()
-            row = np.flatnonzero(same_episode)[intervals.argmax()]
+        # An interval between episodes is replaced by the first one within an episode.
+        intervals, first = np.diff(steps), np.argmax(same_episode)
+        intervals[np.cumsum(ordering.sizes[:-1]) - 1] = intervals[first]
+        narrowest, widest = intervals.min(), intervals.max()
+        if self._narrowest is None or narrowest < self._narrowest:
+            self._narrowest = narrowest
+        if self._widest is None or widest > self._widest:
+            self._widest = widest
+            row = first + np.argmax(intervals[first:] == widest)
             self._example = f"step {_shown(steps[row + 1])} follows step {_shown(steps[row])}"
             self._row = ordering.source_row(row + 1)
         if self._widest / self._narrowest <= (1 if is_count else _EVEN_TIMES):

@@ -11,6 +11,7 @@ import pyarrow as pa
 from jaxtyping import Shaped
 
 from beliefjax.compute.arrays import NDArray
+from beliefjax.compute.ragged import ranges
 from beliefjax.data.files import Location
 from beliefjax.data.histories import Histories
 from beliefjax.data.log import UNKNOWN_LEVEL, Log, unnamed_channels
@@ -37,13 +38,15 @@ def log_table(
     assert isinstance(logs, Histories)
     # An episode of no steps keeps one row, so that it is not lost.
     width = max(logs.actions.shape[1], 1)
-    episode, step = np.nonzero(np.arange(width) < np.maximum(logs.lengths, 1)[:, None])
-    is_step = step < logs.lengths[episode]
+    sizes, is_full = np.maximum(logs.lengths, 1), bool((logs.lengths == width).all())
+    episode, step = ranges(np.zeros(len(sizes), int), sizes)
 
     def by_row(values: NDArray, empty: float) -> np.ndarray:
         if not values.size:
             return np.full(len(step), empty)
-        return np.where(is_step, values[episode, step], empty)
+        if is_full:
+            return np.ravel(values)
+        return np.where(step < logs.lengths[episode], values[episode, step], empty)
 
     before, after = [], []
     for series in _series(names, logs, measured):
