@@ -2,10 +2,11 @@
 
 import shutil
 import sys
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from rich.console import Console
 from rich.progress import Progress, TaskID
@@ -21,6 +22,39 @@ _STATUS_BAR = ""
 """The key of the one bar that `status` updates."""
 
 
+class _Phases:
+    """The time spent in each phase. Those on different threads may overlap."""
+
+    def __init__(self) -> None:
+        self._seconds: defaultdict[str, float] = defaultdict(float)
+        self._lock = threading.Lock()
+        self._running = 0
+        self._has_overlapped = False
+        self._busy_since = self._busy_seconds = 0.0
+
+    @contextmanager
+    def timing(self, phase: str) -> Iterator[None]:
+        with self._lock:
+            start = time.perf_counter()
+            self._has_overlapped |= self._running > 0
+            self._busy_since = self._busy_since if self._running else start
+            self._running += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                end = time.perf_counter()
+                self._seconds[phase] += end - start
+                self._running -= 1
+                self._busy_seconds += 0 if self._running else end - self._busy_since
+
+    def __str__(self) -> str:
+        text = ", ".join(f"{phase} {seconds:.2f} s" for phase, seconds in self._seconds.items())
+        if self._has_overlapped:
+            text += f"; they overlap, and took {self._busy_seconds:.2f} s in all"
+        return text
+
+
 class Terminal:
     """As a context, it shows progress: bars on a terminal, and otherwise an occasional line."""
 
@@ -31,7 +65,7 @@ class Terminal:
         )
         self._bars: dict[str, TaskID] = {}
         self._last_line_time = time.monotonic()
-        self._phase_seconds: defaultdict[str, float] = defaultdict(float)
+        self._phases = _Phases()
         self._warning_prefix: tuple[str, ...] = ()
         self.warnings: list[str] = []
 
@@ -74,12 +108,9 @@ class Terminal:
         self._progress.update(self._bar(_STATUS_BAR, None), description=text)
         self._say_occasionally(text)
 
-    @contextmanager
-    def timing(self, phase: str) -> Iterator[None]:
-        """Add the time spent inside to this phase of `--timings`."""
-        start = time.perf_counter()
-        yield
-        self._phase_seconds[phase] += time.perf_counter() - start
+    def timing(self, phase: str) -> AbstractContextManager[None]:
+        """Add the time spent inside, on any thread, to this phase of `--timings`."""
+        return self._phases.timing(phase)
 
     def show(self, report: Report, *, as_json: bool, timings: bool) -> None:
         """Print the report on standard output."""
@@ -88,8 +119,7 @@ class Terminal:
         else:
             _print_summary(report)
         if timings:
-            phases = self._phase_seconds.items()
-            self.say(", ".join(f"{phase} {seconds:.2f} s" for phase, seconds in phases))
+            self.say(str(self._phases))
 
     def _bar(self, unit: str, total: float | None) -> TaskID:
         if unit not in self._bars:

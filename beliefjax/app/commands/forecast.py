@@ -164,7 +164,7 @@ def _origins(
     # Only the log knows the present values of covariates.
     has_covariates = getattr(model.kernel, "covariates", ()) or moving_covariates(model.kernel)
     for block in filtered_blocks(model, log, terminal):
-        beliefs = block.log if has_covariates else block.belief[: len(block.episodes)]
+        beliefs = block.log if has_covariates else np.asarray(block.belief)[: len(block.episodes)]
         yield model, block.episodes, beliefs
 
 

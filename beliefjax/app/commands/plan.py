@@ -76,7 +76,9 @@ def run(task: Plan, terminal: Terminal) -> Report:
                 plans = planner(block.belief, episodes, _steps(block))
                 plans = jax.device_get(jax.block_until_ready(plans))
             results.add(block, _columns(plans, block, model.actions))
-            possible = np.flatnonzero(~block.impossible)
+            possible: slice | np.ndarray = slice(len(block.episodes))
+            if block.impossible.any():
+                possible = np.flatnonzero(~block.impossible)
             possible_plans = _select(plans, possible)
             tally = tally.plus(Tally.of(possible_plans, block.episodes[possible]))
             if possible_plans.upper is not None:
@@ -143,7 +145,7 @@ def _steps(block: FilteredBlock) -> Int[np.ndarray, " padded_episode"] | int:
     return np.pad(block.log.lengths, (0, len(block.belief) - len(block.log)), "edge")
 
 
-def _select(plans: Planned, rows: Int[np.ndarray, " row"]) -> Planned:
+def _select(plans: Planned, rows: slice | Int[np.ndarray, " row"]) -> Planned:
     return jax.tree.map(lambda leaf: leaf[rows], plans)
 
 

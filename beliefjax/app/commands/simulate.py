@@ -2,8 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import reduce
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ from beliefjax.app.terminal import Terminal
 from beliefjax.compute.arrays import ArrayInput
 from beliefjax.compute.devices import scaled_budget
 from beliefjax.compute.processes import all_gather, local_share
+from beliefjax.compute.streams import write_behind
 from beliefjax.errors import InputError
 from beliefjax.forecasting.first_passage import state_mask
 from beliefjax.formats.logs.lifetimes import run_to_failure
@@ -106,24 +107,15 @@ def run(task: Simulate, terminal: Terminal) -> Report:
     policy = _choose_policy(task, model)
     steps, covariates = _steps_and_covariates(task, model, policy)
 
-    is_end = None if task.until is None else state_mask(model, task.until.split(","))
     returns = _Moments()
     first_block: Simulated | None = None
-    with nullcontext() if task.out is None else part_writer(task.out) as append:
+    with _log_writer(task, model, steps, terminal) as write:
         for block in _simulate_blocks(task, model, policy, steps, covariates, terminal):
-            count = len(block.numbers)
             if first_block is None:
                 first_block = _without_padding(block)
-            block_returns = np.asarray(block.simulated.returns, np.float64)[:count]
+            block_returns = np.asarray(block.simulated.returns, np.float64)[: len(block.numbers)]
             returns = returns.merge(_Moments.of(block_returns))
-            if append is not None:
-                with terminal.timing("writing"):
-                    rows = log_table(model.names, block.simulated, block.numbers.start, model)
-                    rows = rows[: count * steps]
-                    if is_end is not None:
-                        states = np.asarray(block.simulated.states)[:count]
-                        rows = run_to_failure(model, rows, is_end[states])
-                    append(rows)
+            write(block)
     returns = reduce(_Moments.merge, all_gather(lambda: returns))
     assert first_block is not None
 
@@ -136,6 +128,30 @@ def run(task: Simulate, terminal: Terminal) -> Report:
     if task.out is not None:
         report.note_written(task.out)
     return report
+
+
+@contextmanager
+def _log_writer(
+    task: Simulate, model: POMDP, steps: int, terminal: Terminal
+) -> Iterator[Callable[[_Block], None]]:
+    """A function that appends a block to any `--out`, while the next one is simulated."""
+    is_end = None if task.until is None else state_mask(model, task.until.split(","))
+    if task.out is None:
+        yield lambda block: None
+        return
+
+    def write(block: _Block) -> None:
+        count = len(block.numbers)
+        with terminal.timing("writing"):
+            rows = log_table(model.names, block.simulated, block.numbers.start, model)
+            rows = rows[: count * steps]
+            if is_end is not None:
+                states = np.asarray(block.simulated.states)[:count]
+                rows = run_to_failure(model, rows, is_end[states])
+            append(rows)
+
+    with part_writer(task.out) as append, write_behind(write) as write_later:
+        yield write_later
 
 
 def _choose_policy(task: Simulate, model: POMDP) -> Policy | None:

@@ -1,32 +1,41 @@
 """Filtering a log of any size in bounded memory, one block of episodes at a time.
 
-All blocks have one shape, so that the filter and the planner are compiled once.
+All blocks have one shape, so that the filter and the planner are compiled once. The stages
+overlap: while the caller uses one block, later ones are filtered, and the next is read and padded.
 """
 
 import math
 from collections.abc import Iterator
+from contextlib import ExitStack, closing
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Int, Shaped
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from beliefjax.app.terminal import Terminal
-from beliefjax.belief.filtering import filter_histories
+from beliefjax.belief.filtering import filter_histories as final_beliefs
+from beliefjax.compute.arrays import NDArray
 from beliefjax.compute.chunks import bucket
-from beliefjax.compute.devices import scaled_budget
+from beliefjax.compute.devices import scaled_budget, shard_count
+from beliefjax.compute.profile import profile
+from beliefjax.compute.program_cache import jit_small
 from beliefjax.compute.streams import prefetch
+from beliefjax.compute.threads import in_this_context
 from beliefjax.data.histories import Histories
 from beliefjax.data.log import Log, batches, select_episodes
 from beliefjax.data.streamed import StreamedLog, concatenate
 from beliefjax.model.pomdp import POMDP
 
-# The size of a block on a CPU; `held` scales the upper limits to an accelerator's memory.
+# The size of a block on a CPU; `scaled_budget` scales the upper limits for an accelerator.
 _MIN_EPISODES = 16
 _MAX_EPISODES = 2**16
 _MAX_STEPS = 2**22
 _MAX_BELIEF_ENTRIES = 2**21
+_BLOCKS_AHEAD = 4
+"""So many may be filtered ahead, as while the planner is compiled."""
 
 _Batch = tuple[Int[np.ndarray, " row"], Histories]
 """Histories of similar lengths, after their row numbers in the block."""
@@ -37,8 +46,8 @@ class FilteredBlock(NamedTuple):
 
     episodes: Shaped[np.ndarray, " episode"]
     """Their labels."""
-    belief: Float[np.ndarray, "padded_episode state"]
-    """Padded with rows of zeros to the size that all blocks share."""
+    belief: Float[NDArray, "padded_episode state"]
+    """Padded with rows of zeros to the size that all blocks share. An accelerator keeps it."""
     log_likelihood: Float[np.ndarray, " episode"]
     impossible_at: Int[np.ndarray, " episode"]
     """The first step of probability zero, or -1."""
@@ -51,20 +60,28 @@ class FilteredBlock(NamedTuple):
 
 
 def filtered_blocks(model: POMDP, log: StreamedLog, terminal: Terminal) -> Iterator[FilteredBlock]:
-    """Filter this process's episodes. The next block is read while the current one is in use."""
+    """Filter this process's episodes."""
     total = math.ceil(log.episodes / jax.process_count())
     size = even_block_size(total, _max_block_size(model, log))
 
     def with_batches(episodes: Log) -> tuple[Log, list[_Batch]]:
         return episodes, list(batches(episodes, np.arange(len(episodes)), size))
 
-    done = 0
-    for episodes, padded_batches in prefetch(map(with_batches, _regroup(log, size))):
+    def filtered(padded: tuple[Log, list[_Batch]]) -> FilteredBlock:
         with terminal.timing("filtering"):
-            block = _filter_block(model, episodes, padded_batches, size)
-        yield block
-        done += len(episodes)
-        terminal.progress("episodes", done, total)
+            return _filter_block(model, *padded, size)
+
+    with ExitStack() as stages:
+        padded = stages.enter_context(closing(prefetch(map(with_batches, _regroup(log, size)))))
+        blocks: Iterator[FilteredBlock] = map(in_this_context(filtered), padded)
+        # Several devices must get their programs in one order, and an accelerator's are queued.
+        if total > size and shard_count() == 1 and not profile().is_accelerator:
+            blocks = stages.enter_context(closing(prefetch(blocks, _BLOCKS_AHEAD)))
+        done = 0
+        for block in blocks:
+            yield block
+            done += len(block.episodes)
+            terminal.progress("episodes", done, total)
 
 
 def even_block_size(total: int, limit: int) -> int:
@@ -108,22 +125,51 @@ def _regroup(log: StreamedLog, size: int) -> Iterator[Log]:
 
 
 def _filter_block(model: POMDP, log: Log, padded_batches: list[_Batch], size: int) -> FilteredBlock:
-    block = FilteredBlock(
-        episodes=log.episodes,
-        belief=np.zeros((size, len(model.start)), model.dtype),
-        log_likelihood=np.zeros(len(log), model.dtype),
-        impossible_at=np.zeros(len(log), np.int64),
-        log=log,
-    )
-    for rows, histories in padded_batches:
-        filtered = filter_histories(model, histories)
-        impossible_at = np.asarray(filtered.impossible_at)
+    log_likelihoods, first_impossible = np.zeros(len(log), model.dtype), np.zeros(len(log), int)
+    beliefs = []
+    # All batches are launched before the first is awaited.
+    results = [final_beliefs(model, histories) for _, histories in padded_batches]
+    for (rows, histories), result in zip(padded_batches, results, strict=True):
+        log_likelihood, impossible_at = jax.device_get(
+            (result.log_likelihood, result.impossible_at)
+        )
         if log.passive and log.initial is not None and (impossible_at >= 0).any():
             impossible_at = _passive_position(model, histories, impossible_at)
-        block.belief[rows] = np.asarray(filtered.belief)[: len(rows)]
-        block.log_likelihood[rows] = np.asarray(filtered.log_likelihood)[: len(rows)]
-        block.impossible_at[rows] = impossible_at[: len(rows)]
-    return block
+        log_likelihoods[rows] = log_likelihood[: len(rows)]
+        first_impossible[rows] = impossible_at[: len(rows)]
+        beliefs.append((rows, result.belief))
+    return FilteredBlock(
+        episodes=log.episodes,
+        belief=_in_order(beliefs, size),
+        log_likelihood=log_likelihoods,
+        impossible_at=first_impossible,
+        log=log,
+    )
+
+
+def _in_order(
+    batches: list[tuple[Int[np.ndarray, " row"], Float[Array, "padded_row state"]]], size: int
+) -> Float[NDArray, "size state"]:
+    """The batches' beliefs at their rows of one array, in which any other row is zero."""
+    first_rows, first = batches[0]
+    if len(first) == size and np.array_equal(first_rows, np.arange(size)):
+        return first
+    if profile().is_accelerator:
+        block = None
+        for rows, beliefs in batches:
+            padded_rows = np.pad(rows, (0, len(beliefs) - len(rows)), constant_values=size)
+            block = _with_rows(block, padded_rows.astype(np.int32), beliefs, size=size)
+        return cast(Array, block)
+    on_host = np.zeros((size, first.shape[1]), first.dtype)
+    for rows, beliefs in batches:
+        on_host[rows] = np.asarray(beliefs)[: len(rows)]
+    return on_host
+
+
+@jit_small
+def _with_rows(block: Array | None, rows: Array, beliefs: Array, *, size: int) -> Array:
+    block = jnp.zeros((size, beliefs.shape[1]), beliefs.dtype) if block is None else block
+    return block.at[rows].set(beliefs, mode="drop")
 
 
 def _passive_position(
@@ -134,6 +180,6 @@ def _passive_position(
     The filter counts both the first observation and the one after the first move as step 0. A
     passive log has a row for each, so every later observation is one further on.
     """
-    initial = filter_histories(model, replace(histories, lengths=0 * histories.lengths))
+    initial = final_beliefs(model, replace(histories, lengths=0 * histories.lengths))
     begins_possibly = np.asarray(initial.impossible_at) < 0
     return impossible_at + (begins_possibly & (impossible_at >= 0))

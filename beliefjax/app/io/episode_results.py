@@ -14,6 +14,7 @@ from beliefjax.app.report import Report, Row, to_json
 from beliefjax.app.tasks import Filter, Plan
 from beliefjax.app.terminal import Terminal
 from beliefjax.compute.processes import all_gather
+from beliefjax.compute.streams import write_behind
 from beliefjax.data.log import Log
 from beliefjax.data.tables.writing import vectors
 from beliefjax.errors import writing_temporary_files
@@ -22,6 +23,7 @@ from beliefjax.reports.quantities import Quantity
 
 _JSON_BATCH_ENTRIES = 2**18
 """The number of belief entries that are converted to Python objects at once."""
+_BLOCKS_BEHIND = 2
 _SHOWN_EPISODES = 10
 _SHOWN_STATES = 3
 
@@ -29,6 +31,7 @@ _SHOWN_STATES = 3
 class EpisodeResults(ExitStack):
     """Sends each block's rows to `--out` and `--json`, and keeps the first few for the summary.
 
+    The files are written on another thread, while the caller computes the next blocks.
     Use it as a context. On leaving it, `--out` is complete and the totals cover all processes.
     """
 
@@ -43,6 +46,8 @@ class EpisodeResults(ExitStack):
         # buffer, so that nothing is left to fail then.
         with writing_temporary_files():
             self._json_file = tempfile.TemporaryFile(buffering=0) if task.json else None  # noqa: SIM115
+        # It is left first, so that all is written before `--out` is closed.
+        self._write_later = self.enter_context(write_behind(self._write, _BLOCKS_BEHIND))
         self._shown_rows: list[Row] = []
         self._plotted_episode: Log | None = None
         self._first_impossible = ""
@@ -55,7 +60,9 @@ class EpisodeResults(ExitStack):
         table = pa.table(
             {
                 "episode": block.episodes,
-                "belief": vectors(block.belief[: len(block.episodes)], block.impossible),
+                "belief": vectors(
+                    np.asarray(block.belief)[: len(block.episodes)], block.impossible
+                ),
                 "log_likelihood": block.log_likelihood,
                 "impossible_at": pa.array(block.impossible_at, mask=~block.impossible),
                 **(columns or {}),
@@ -71,12 +78,15 @@ class EpisodeResults(ExitStack):
         self.episodes += len(table)
         self.impossible_episodes += int(block.impossible.sum())
         self.log_likelihood += float(block.log_likelihood.sum(dtype=np.float64))
-        with self._terminal.timing("writing"):
-            self._write(table)
+        self._write_later(table)
 
     def _write(self, table: pa.Table) -> None:
-        if self._append is not None:
-            self._append(table)
+        with self._terminal.timing("writing"):
+            if self._append is not None:
+                self._append(table)
+            self._write_json(table)
+
+    def _write_json(self, table: pa.Table) -> None:
         if self._json_file is not None:
             for batch in table.to_batches(_JSON_BATCH_ENTRIES // len(self._model.start) + 1):
                 items_without_brackets = to_json(batch.to_pylist())[1:-1]
