@@ -1,15 +1,21 @@
-"""`fit` against hmmlearn and dynamax: the time to the best known value, and that of one EM step.
+"""The whole default `fit` against hmmlearn, dynamax and an earlier release; and one EM step.
 
-    uv run --extra peers python -m experiments.fit_speed FOLDER_OF_SEQUENCES [step] [best] [ways]
+    uv run --extra peers python -m experiments.fit_speed FOLDER_OF_SEQUENCES [--release CHECKOUT]
+        [--only step best random ways]
 
-For the time to the best value, each side runs in a new process with no compilation cache, and its
-clock starts once the data are in memory and its package is imported. Ours is a default `fit`; a
-peer restarts from sticky starts. Luck matters, so our time is a mean over seeds, and a peer goes on
-to several successes and gets the mean time for one; with none in ten minutes, it gets that.
+Each fit runs in a new process with no compilation cache, and its clock starts once the data are in
+memory and its package is imported. Ours runs to the end of its search. A peer restarts from sticky
+starts, and is stopped at the best known value. Luck matters, so our time is a mean over seeds, and
+a peer goes on to several successes and gets the mean time for one; with none in ten minutes, it
+gets that.
 """
 
+import argparse
 import multiprocessing
+import os
+import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -28,6 +34,15 @@ from experiments.timing import machine, once, time_in_turns, verdict
 STATES, LIMIT, SUCCESSES, SEEDS = 5, 600, 4, 10
 TOLERANCE = 0.01
 """hmmlearn's own default."""
+SAME_OPTIMUM = 0.1
+PARTS = ["step", "best", "random", "ways"]
+TIMED_FIT = """
+import sys, time
+from beliefjax import fit, read_log
+log = read_log(sys.argv[1])
+began = time.perf_counter()
+print(fit(log, int(sys.argv[2])).log_likelihood, time.perf_counter() - began)
+"""
 Start = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
@@ -111,7 +126,8 @@ def our_times(data: np.ndarray, goal: float, seed: int) -> tuple[float, float]:
         data, STATES, seed=seed, progress=lambda _, v: moments.append((time.perf_counter(), v))
     )
     reached = [moment - began for moment, value in moments if value >= goal]
-    return reached[0] if fitted.log_likelihood >= goal else LIMIT, time.perf_counter() - began
+    ended = time.perf_counter() - began
+    return (min(reached, default=ended), ended) if fitted.log_likelihood >= goal else (LIMIT, LIMIT)
 
 
 def afresh(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -120,7 +136,7 @@ def afresh(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def to_the_best(folder: Path) -> bool:
-    ratios = []
+    first_held, ended = [], []
     for name in ("mvad.csv.gz", "biofam.csv.gz"):
         data, goal = sequences(folder / name), BEST[name].value - BEST[name].within
         ours, whole = np.mean(
@@ -129,9 +145,48 @@ def to_the_best(folder: Path) -> bool:
         print(f"{name}: we reach it in {ours:.2f} s, and end the search in {whole:.2f} s")
         for peer in (hmmlearn_em, dynamax_em):
             seconds, luck = afresh(peer_time, peer, data, goal)
-            ratios.append(seconds / ours)
-            print(f"  {peer.__name__} {seconds:.1f} s ({luck}): {ratios[-1]:.0f}x", flush=True)
-    return verdict("to the best value", ratios, 10, 10)
+            first_held.append(seconds / ours)
+            if peer is hmmlearn_em:
+                ended.append(seconds / whole)
+            print(
+                f"  {peer.__name__} {seconds:.1f} s ({luck}): {seconds / ours:.0f}x, "
+                f"and {seconds / whole:.1f}x to our end",
+                flush=True,
+            )
+    reaches = verdict("to the best value", first_held, 10, 10)
+    return verdict("the whole fit against hmmlearn", ended, 3, 3) and reaches
+
+
+def timed_fit(checkout: Path, log: Path) -> tuple[float, float]:
+    """The log-likelihood and the seconds of a default fit by the package in that folder."""
+    path = os.pathsep.join(filter(None, [str(checkout), os.environ.get("PYTHONPATH")]))
+    line = [sys.executable, "-c", TIMED_FIT, str(log), str(STATES)]
+    output = subprocess.check_output(line, cwd=checkout, env=os.environ | {"PYTHONPATH": path})
+    value, seconds = map(float, output.split())
+    return value, seconds
+
+
+def weakly_identified(release: Path, episodes: int = 2000, models: int = 3) -> bool:
+    """The random models of `fit_checks`, whose likelihoods are flat and have many optima."""
+    ratios, gains = [], []
+    for seed in range(models):
+        name = f"random:{STATES},3,6,{seed}"
+        with tempfile.TemporaryDirectory() as folder, jax.enable_x64(True):
+            log = Path(folder, "log.parquet")
+            truth = bj.load_model(name)
+            bj.write_log(log, truth, bj.simulate(truth, 0, episodes, 30).histories)
+            value, seconds = timed_fit(Path(bj.__file__).parents[1], log)
+            released_value, released_seconds = timed_fit(release.resolve(), log)
+        ratios.append(released_seconds / seconds)
+        gains.append(value - released_value)
+        print(
+            f"{name}: {value:.2f} in {seconds:.1f} s; the release, {released_value:.2f} in "
+            f"{released_seconds:.1f} s: {ratios[-1]:.1f}x, {gains[-1]:+.2f} nats",
+            flush=True,
+        )
+    as_good = min(gains) >= -SAME_OPTIMUM
+    print("every optimum is the release's or better" if as_good else "an optimum is WORSE")
+    return verdict("the whole fit against the release", ratios, 3, 3) and as_good
 
 
 def one_step() -> bool:
@@ -184,12 +239,23 @@ def ways(folder: Path) -> None:
 
 
 def main() -> None:
-    if len(sys.argv) < 2:
-        sys.exit(__doc__)
-    folder, parts = Path(sys.argv[1]), sys.argv[2:] or ["step", "best", "ways"]
-    met = ["step" not in parts or one_step(), "best" not in parts or to_the_best(folder)]
-    if "ways" in parts:
-        ways(folder)
+    parser = argparse.ArgumentParser("python -m experiments.fit_speed", description=__doc__)
+    parser.add_argument("folder", type=Path, help="the folder that holds mvad and biofam")
+    parser.add_argument("--release", type=Path, help="a checkout of commit 10958c3")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    options = parser.parse_args()
+    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+    met = []
+    if "step" in options.only:
+        met.append(one_step())
+    if "best" in options.only:
+        met.append(to_the_best(options.folder))
+    if "random" in options.only and options.release:
+        met.append(weakly_identified(options.release))
+    elif "random" in options.only:
+        print("the random models are skipped: give --release")
+    if "ways" in options.only:
+        ways(options.folder)
     print(machine())
     sys.exit(not all(met))
 
