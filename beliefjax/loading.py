@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from beliefjax import formats
+from beliefjax.compute.precision import where_supported
 from beliefjax.data.files import STANDARD_INPUT, Location
 from beliefjax.domains import catalogue
 from beliefjax.errors import InputError, located
@@ -49,7 +50,8 @@ def load_model(
 
     A file's format is told by what it holds, whatever its name.
     `discount` replaces the model's own. `dtype` defaults to the widest float that JAX is set to
-    allow. With `rewards_seen`, rewards are evidence about the state, which is a different model.
+    allow, or to float32 on a TPU. With `rewards_seen`, rewards are evidence about the state, which
+    is a different model.
 
     A file holds a `Density`'s parameters but not its code, so give that as `density`: one for all
     such families, or a list in their order, with those of the initial emission last.
@@ -59,8 +61,9 @@ def load_model(
         check_discount(discount)
     densities = _densities(density)
     make = built_in(source)
-    model = formats.read_model(source, dtype, discount, densities) if make is None else make(dtype)
-    if discount is not None:
-        model = replace(model, discount=jnp.asarray(discount, dtype))
-    with located(source):
-        return with_rewards_seen(model) if rewards_seen else model
+    with where_supported(dtype):
+        model = make(dtype) if make else formats.read_model(source, dtype, discount, densities)
+        if discount is not None:
+            model = replace(model, discount=jnp.asarray(discount, dtype))
+        with located(source):
+            return with_rewards_seen(model) if rewards_seen else model

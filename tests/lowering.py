@@ -26,15 +26,24 @@ class Program(NamedTuple):
     """Each operation that takes or gives a 64-bit type, and the line that it comes from."""
 
 
+class Programs(list):
+    """Those for the device. `on_host` names the others."""
+
+    def __init__(self):
+        self.on_host = []
+
+
 @contextmanager
 def lowered():
     """Collects a `Program` for each, in any thread, but for those inside `on_host`."""
-    programs = []
+    programs = Programs()
     compile_module = compiler.compile_or_get_cached
 
     def record(backend, module, *rest, **named):
-        if not is_host_work():
-            name = ir.StringAttr(module.operation.attributes["sym_name"]).value
+        name = ir.StringAttr(module.operation.attributes["sym_name"]).value
+        if is_host_work():
+            programs.on_host.append(name)
+        else:
             programs.append(Program(name, _wide_operations(module)))
         return compile_module(backend, module, *rest, **named)
 

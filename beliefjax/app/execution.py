@@ -10,6 +10,7 @@ from beliefjax.app import compilation_cache, interrupts, startup
 from beliefjax.app.arguments.keys import field_names
 from beliefjax.app.distributed import is_main_process, on_task_devices
 from beliefjax.app.io.outputs import require_safe_outputs
+from beliefjax.app.precision import in_task_precision
 from beliefjax.app.report import Report, attributes
 from beliefjax.app.tasks import Run, Task, kind_of
 from beliefjax.app.terminal import Terminal
@@ -51,7 +52,12 @@ def execute(task: Task, terminal: Terminal) -> Report:
     startup.imports_done()
     command.check(task)
     require_safe_outputs(task)
-    with _warnings_to(terminal), files.keeping_pipes(), on_task_devices(task):
+    with (
+        _warnings_to(terminal),
+        files.keeping_pipes(),
+        on_task_devices(task),
+        in_task_precision(task, terminal) as task,
+    ):
         report = command.run(task, terminal)
         if task.report is not None:
             _write_task_page(task.report, task, report, terminal.warnings)

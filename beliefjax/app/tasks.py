@@ -44,7 +44,7 @@ class ModelTask(Task):
     _: KW_ONLY
     discount: arg.Discount = None
     rewards_seen: arg.RewardsSeen = False
-    dtype: arg.Dtype = "float64"
+    dtype: arg.Dtype = arg.DEFAULT_DTYPE
 
 
 @dataclass
@@ -299,7 +299,7 @@ class Fit(DistributedTask):
     columns: arg.Columns = None
     gaps: arg.Gaps = None
     subset: arg.Subset = None
-    dtype: arg.Dtype = "float64"
+    dtype: arg.Dtype = arg.DEFAULT_DTYPE
 
 
 @dataclass

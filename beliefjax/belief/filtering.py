@@ -23,6 +23,7 @@ from beliefjax.compute.chunks import without_compiling
 from beliefjax.compute.devices import jit_sharded
 from beliefjax.compute.extended_float import ExtendedFloat
 from beliefjax.compute.padding import call_padded
+from beliefjax.compute.precision import rounded_for_device
 from beliefjax.compute.program_cache import jit_small
 from beliefjax.data.histories import Histories
 from beliefjax.display import Displayable
@@ -260,4 +261,5 @@ def update_belief(
     model, step = validate(model, step, behaviour, continuing=True)
     if _has_covariates(model):
         measured_inputs.check_continues(model, filtered._latest, step)
+    step = rounded_for_device(step, model.dtype)
     return call_padded(_update, (filtered, step), model, entry_cost=update_cost(model.kernel))

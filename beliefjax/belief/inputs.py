@@ -13,6 +13,7 @@ from beliefjax.belief.bayes import initial_joint, with_behaviour
 from beliefjax.compute.arrays import ArrayInput, NDArray, is_concrete
 from beliefjax.compute.extended_float import ExtendedFloat
 from beliefjax.compute.padding import call_padded
+from beliefjax.compute.precision import rounded_for_device
 from beliefjax.compute.program_cache import Compiled
 from beliefjax.data.histories import Histories, describe_entry, tight_shape
 from beliefjax.data.log import Log
@@ -152,7 +153,7 @@ def padded_call(
 ) -> Any:
     """`compiled(batch, model, *shared)`, with the padding that suits these validated histories."""
     tight = tight_shape(logs) if is_concrete(logs) else None
-    cost = update_cost(model.kernel)
+    cost, batch = update_cost(model.kernel), rounded_for_device(batch, model.dtype)
     return call_padded(compiled, batch, model, *shared, entry_cost=cost, tight=tight)
 
 

@@ -33,6 +33,7 @@ from beliefjax.compute.devices import jit_sharded, scaled_chunk
 from beliefjax.compute.extended_float import ExtendedFloat, exponent_of, power_of_two
 from beliefjax.compute.flagged_rows import recompute_flagged
 from beliefjax.compute.program_cache import Compiled
+from beliefjax.compute.random_keys import as_key
 from beliefjax.model.measurements.operator import AnyOperator, MeasuredOperator
 from beliefjax.model.operator import Steps
 from beliefjax.model.pomdp import POMDP
@@ -125,9 +126,7 @@ def draw_paths(
 ) -> Int[Array, "batch *sample time"]:
     """The paths from `call(row indices, key, sample indices)`, cut back to their shape."""
     count = 1 if samples is None else checked_count("samples", samples, 1)
-    if jnp.ndim(key) == 0 and not jnp.issubdtype(jnp.asarray(key).dtype, jax.dtypes.prng_key):
-        key = jax.random.key(key)
-    padded = call(np.arange(batch, dtype=np.int32), key, np.arange(count, dtype=np.int32))
+    padded = call(np.arange(batch, dtype=np.int32), as_key(key), np.arange(count, dtype=np.int32))
     paths = resized(padded, batch, count, times)
     return reshaped(paths, batch, times) if samples is None else paths
 

@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import PyTree
 
 from beliefjax.compute.arrays import NDArray, array_namespace, is_concrete
-from beliefjax.compute.devices import accelerator_memory
+from beliefjax.compute.precision import context_of_program
+from beliefjax.compute.profile import profile
 
 AnyArray = TypeVar("AnyArray", bound=NDArray)
 
@@ -57,9 +58,10 @@ def map_chunks(function: Callable[[PyTree], PyTree], batch: PyTree, limit: int) 
 
 def without_compiling(function: Callable[[NDArray], NDArray], array: AnyArray) -> AnyArray:
     """`function(array)`, by NumPy in a CPU's memory, since JAX would compile for each new shape."""
-    if isinstance(array, jax.Array) and is_concrete(array) and accelerator_memory() is None:
+    if isinstance(array, jax.Array) and is_concrete(array) and not profile().is_accelerator:
         return cast(AnyArray, jax.device_put(function(np.asarray(array))))
-    return cast(AnyArray, function(array))
+    with context_of_program(array):
+        return cast(AnyArray, function(array))
 
 
 def resized(leaf: AnyArray, *sizes: int) -> AnyArray:

@@ -6,9 +6,10 @@ accelerator's profile takes that accelerator's routes, which is how they are tes
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 import jax
 
@@ -69,18 +70,28 @@ def on_host() -> Iterator[None]:
         with jax.enable_x64(True):
             yield
         return
-    cpu = jax.local_devices(backend="cpu")[0]
-    with assuming(CPU), jax.set_mesh(None), jax.default_device(cpu), jax.enable_x64(True):
+    try:
+        cpu = jax.local_devices(backend="cpu")[0]
+    except RuntimeError as error:
+        raise InputError("this needs float64 on the host; add cpu to JAX_PLATFORMS") from error
+    # A mesh cannot be changed inside `jit`, so it is left alone if there is none.
+    no_mesh = nullcontext() if jax.sharding.get_abstract_mesh().empty else jax.set_mesh(None)
+    with no_mesh, jax.default_device(cpu), assuming(CPU), jax.enable_x64(True):
         yield
 
 
-@cache
 def _default_profile() -> Profile:
+    return _profile_of(jax.default_device.value)
+
+
+@cache
+def _profile_of(chosen: Any) -> Profile:
+    """`chosen` is a device, a platform's name, or None for JAX's own choice."""
     if name := os.environ.get(VARIABLE):
         if name.lower() not in PROFILES:
             raise InputError(f"{VARIABLE} is {name!r}; it must be one of {', '.join(PROFILES)}")
         return PROFILES[name.lower()]
-    device = jax.local_devices()[0]
+    device = chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
     known = PROFILES.get(device.platform, GPU)
     if known.memory is None:
         return known

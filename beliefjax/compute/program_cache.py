@@ -17,6 +17,8 @@ from typing import Any, NamedTuple
 import jax
 from jaxtyping import PyTree
 
+from beliefjax.compute.precision import context_of_program
+
 BUDGET_MEBIBYTES = 330
 LARGE = 15
 """About how many MiB a program takes if it holds a whole recursion, such as the filter."""
@@ -69,11 +71,11 @@ class Compiled:
 
     def __call__(self, *arguments: PyTree, **static: Hashable) -> Any:
         key = (self.function, self.donated, signature(arguments), *static.items())
-        if self._pinned is None:
-            return self._fetch(key, static).jitted(*arguments)
-        if key not in self._pinned:
-            self._pinned[key] = self._fetch(key, static)
-        return self._pinned[key].jitted(*arguments)
+        kept = {} if self._pinned is None else self._pinned
+        if (program := kept.get(key)) is None:
+            program = kept[key] = self._fetch(key, static)
+        with context_of_program(arguments):
+            return program.jitted(*arguments)
 
     def pinned(self) -> "Compiled":
         """A copy that keeps its programs while it lives, for a job that cycles through many."""

@@ -19,8 +19,11 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from beliefjax.compute.arrays import ArrayInput, einsum
 from beliefjax.compute.chunks import map_chunks
+from beliefjax.compute.devices import scaled_chunk
 from beliefjax.compute.padding import call_padded
+from beliefjax.compute.profile import profile
 from beliefjax.compute.program_cache import jit_large
+from beliefjax.compute.random_keys import as_key
 from beliefjax.display import Displayable
 from beliefjax.forecasting.mixtures import mixture_summary
 from beliefjax.forecasting.origin import (
@@ -112,7 +115,7 @@ def forecast(
         return call_padded(_exact, origin, kernel, entry_cost=cost, level=level)
     samples = checked_count("samples", samples, 1)
     require_room(samples * (width + kernel.sizes[1] ** 2), "fewer samples")
-    key = jax.random.key(seed)
+    key = as_key(seed)
     return call_padded(
         _sampled, origin, kernel, key, entry_cost=cost * samples, level=level, samples=samples
     )
@@ -132,7 +135,8 @@ def _exact(origin: Origin, kernel: Kernel, *, level: float) -> Forecast:
         return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), by_step)
 
     _, states, width = kernel.sizes
-    by_step = map_chunks(over_steps, origin, _ENTRIES_AT_ONCE // (states * min(width, 64)))
+    rows = scaled_chunk(_ENTRIES_AT_ONCE) // (states * min(width, 64))
+    by_step = map_chunks(over_steps, origin, rows)
     return _result(by_step, origin, level, exact=True)
 
 
@@ -170,7 +174,11 @@ def _sampled(
     origin: Origin, kernel: MeasuredKernel, key: PRNGKeyArray, *, level: float, samples: int
 ) -> Forecast:
     # Every row has the same random numbers, so that no forecast depends on its place in the batch.
-    by_step = jax.lax.map(partial(_sample_paths, kernel, key, level, samples), origin)
+    paths = partial(_sample_paths, kernel, key, level, samples)
+    _, states, width = kernel.sizes
+    rows = scaled_chunk(_ENTRIES_AT_ONCE) // (samples * (states**2 + width))
+    is_batched = profile().is_accelerator and rows > 1
+    by_step = jax.lax.map(paths, origin, batch_size=rows if is_batched else None)
     return _result(by_step, origin, level, exact=False)
 
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
+from beliefjax.compute.profile import on_host
 from beliefjax.data.log import Log, select_episodes
 from beliefjax.data.streamed import StreamedLog
 from beliefjax.errors import InputError
@@ -130,7 +130,7 @@ def _held_out_score(fitted: Fitted, split: _Split, options: dict[str, Any]) -> f
     setting_names = {field.name for field in fields(SearchSettings)}
     settings = SearchSettings(**{name: options[name] for name in setting_names & set(options)})
 
-    with jax.enable_x64(True):
+    with on_host():
         if isinstance(family, TabularFamily):
             result, layout = (
                 search_tables(family, split.training, settings, from_base=False),

@@ -21,6 +21,7 @@ import scipy.linalg
 from jaxtyping import Array, Bool, Float, PyTree
 from scipy.special import expit, logit, ndtri
 
+from beliefjax.compute.profile import on_host
 from beliefjax.display import Displayable
 from beliefjax.errors import InputError
 from beliefjax.learn.families.measured.family import Blocks, MeasuredFamily
@@ -130,7 +131,7 @@ def standard_errors(fitted: Fitted, level: float = 0.95) -> Uncertainty:
             f"and this fit has {fitted.free_parameters:,}"
         )
     family, z = maximum.family, ndtri((1 + level) / 2)
-    with jax.enable_x64(True):
+    with on_host():
         if isinstance(family, TabularFamily):
             inference = _for_tables(maximum.objective(), family, maximum.point, z)
         elif isinstance(family, MeasuredFamily):

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float, PyTree
 
 from beliefjax.compute.arrays import NDArray, is_concrete
+from beliefjax.compute.profile import profile
 from beliefjax.model.by_step import with_step_in_action
 from beliefjax.model.kernels import FactoredKernel, SymbolKernel
 from beliefjax.model.measurements.channels import Channels
@@ -19,6 +20,7 @@ from beliefjax.model.pomdp import POMDP
 
 UNKNOWN = np.zeros(0)
 """The fingerprint that agrees with none."""
+_TOLERANCE = 1e-12
 _PROBE_SCALES = (1, 10, 100, 1e3, 1e5)
 """A density may be zero everywhere near the origin."""
 
@@ -104,6 +106,15 @@ def _kernel_projections(kernel: SymbolKernel) -> Float[np.ndarray, "action state
     return np.einsum("asnz,zn->as", table, seen)
 
 
-def same_model(one: NDArray, other: NDArray) -> bool:
+def same_model(one: NDArray, other: NDArray, tolerance: float = _TOLERANCE) -> bool:
     """Whether two fingerprints agree."""
-    return 0 < len(one) == len(other) and np.allclose(one, other, rtol=1e-12, atol=1e-12)
+    return 0 < len(one) == len(other) and np.allclose(one, other, rtol=tolerance, atol=tolerance)
+
+
+def is_fingerprint_of(model: POMDP, saved: NDArray) -> bool:
+    """Whether a saved policy was solved for this model.
+
+    Beside a device with no float64, `solve` takes a model's own digits, and other tasks round them.
+    """
+    is_rounded = model.dtype == np.float32 and not profile().has_float64
+    return same_model(saved, fingerprint(model), 1e-6 if is_rounded else _TOLERANCE)

@@ -11,6 +11,7 @@ import scipy.sparse
 from jax.typing import DTypeLike
 
 from beliefjax.compute.arrays import ArrayInput, NDArray, is_concrete
+from beliefjax.compute.precision import default_float, where_supported
 from beliefjax.errors import InputError
 
 SUM_TOLERANCE = 1e-3
@@ -49,12 +50,12 @@ def common_dtype(*given: ArrayInput) -> np.dtype:
         for v in given
         if hasattr(v, "dtype") and jnp.issubdtype(v.dtype, jnp.floating)
     ]
-    return jax.dtypes.canonicalize_dtype(jnp.result_type(jnp.float32, *types) if types else float)
+    return jnp.result_type(jnp.float32, *types) if types else default_float()
 
 
 def chosen_dtype(dtype: DTypeLike | None) -> np.dtype:
-    """float32 or float64 as asked; by default, the widest that JAX is set to allow."""
-    allowed = jax.dtypes.canonicalize_dtype(float if dtype is None else dtype)
+    """float32 or float64 as asked; by default, the widest that JAX and the device allow."""
+    allowed = jax.dtypes.canonicalize_dtype(default_float() if dtype is None else dtype)
     if allowed not in (np.float32, np.float64):
         raise InputError(f"dtype must be float32 or float64, not {allowed}")
     if dtype is not None and allowed != np.dtype(dtype):
@@ -195,5 +196,8 @@ def on_device(name: str, array: NDArray, dtype: np.dtype) -> jax.Array:
     """As a JAX array. Known values stay known inside `jit`, so that a planner can prune them."""
     if is_concrete(array) and np.abs(array).max() > np.finfo(dtype).max:
         raise InputError(f"{name} has values too large for {dtype}")
-    with jax.ensure_compile_time_eval():
+    if isinstance(array, np.ndarray):
+        # JAX would compile a program to convert it.
+        array = array.astype(dtype, copy=False)
+    with where_supported(dtype), jax.ensure_compile_time_eval():
         return jnp.asarray(array, dtype)

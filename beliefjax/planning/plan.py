@@ -23,7 +23,7 @@ from beliefjax.display import Displayable
 from beliefjax.errors import InputError
 from beliefjax.model import validation
 from beliefjax.model.by_step import depends_on_step
-from beliefjax.model.fingerprint import fingerprint, same_model
+from beliefjax.model.fingerprint import is_fingerprint_of
 from beliefjax.model.pomdp import POMDP, require_one_model
 from beliefjax.planning import costs, measurements
 from beliefjax.planning.bellman import DecisionProblem, symbol_kernel
@@ -123,11 +123,11 @@ def _stationary_planner(
     one_decision = horizon < (2 if leaves is None else 1) or float(model.discount) == 0
     nothing_to_choose = len(model.actions) == 1 and leaves is None
     if not (experiments.exact or one_decision or nothing_to_choose):
-        return BracketPlanner(experiments, horizon, max_cost, leaves, fingerprint(model))
+        return BracketPlanner(experiments, horizon, max_cost, leaves, model)
     symbols = experiments.coarse_model(model.dtype)
     planner = ExactPlanner(symbols, horizon, max_cost, leaves, backward_end)
     if isinstance(leaves, VectorPolicy):
-        planner.bound = _bound_from(leaves, fingerprint(model))
+        planner.bound = _bound_from(leaves, model)
     return planner
 
 
@@ -149,7 +149,7 @@ class ExactPlanner:
         if leaves is not None:
             leaves = _checked_leaves(leaves, model)
             self._leaves, _ = vectors_at(leaves, 0, MAX_LEAF_ENTRIES)
-            self.bound = _bound_from(leaves, fingerprint(model))
+            self.bound = _bound_from(leaves, model)
         self._max_cost = _checked_cost(max_cost)
         self._problem = DecisionProblem.of(model)
         self._bidirectional = None
@@ -239,7 +239,7 @@ class BracketPlanner:
         horizon: int,
         max_cost: float,
         leaves: Policy | None,
-        model_fingerprint: np.ndarray,
+        original: POMDP,
     ) -> None:
         self.model, self._max_cost = experiments.model, _checked_cost(max_cost)
         self.bound: str | None = "lower"
@@ -247,7 +247,7 @@ class BracketPlanner:
         if leaves is not None:
             leaves = _checked_leaves(leaves, self.model)
             terminal, _ = vectors_at(leaves, 0, MAX_LEAF_ENTRIES)
-            self.bound = _bound_from(leaves, model_fingerprint)
+            self.bound = _bound_from(leaves, original)
         self._has_leaves = leaves is not None
         costs.require_affordable(
             measurements.backup_cost(self.model, horizon), max_cost, horizon, 1
@@ -305,9 +305,9 @@ def _checked_leaves(leaves: Policy, model: POMDP) -> VectorPolicy:
     return leaves
 
 
-def _bound_from(leaves: VectorPolicy, model_fingerprint: np.ndarray) -> str:
+def _bound_from(leaves: VectorPolicy, model: POMDP) -> str:
     """The Bellman backup is monotone, so it keeps a bound that was proven for this model."""
-    if leaves.bound and same_model(leaves.fingerprint, model_fingerprint):
+    if leaves.bound and is_fingerprint_of(model, leaves.fingerprint):
         return leaves.bound
     return "unproven"
 

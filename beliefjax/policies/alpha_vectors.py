@@ -24,11 +24,12 @@ from numpy.typing import ArrayLike
 from beliefjax import belief
 from beliefjax.compute.arrays import NDArray, einsum, is_concrete
 from beliefjax.compute.chunks import map_chunks, reshaped
+from beliefjax.compute.devices import scaled_chunk
 from beliefjax.compute.padding import call_padded
+from beliefjax.compute.precision import rounded_for_device
 from beliefjax.compute.program_cache import jit_small
 from beliefjax.errors import InputError
-from beliefjax.model.fingerprint import UNKNOWN, same_model
-from beliefjax.model.fingerprint import fingerprint as fingerprint_of
+from beliefjax.model.fingerprint import UNKNOWN, is_fingerprint_of
 from beliefjax.model.names import Names, require_same_order
 from beliefjax.model.pomdp import POMDP
 from beliefjax.model.validation import checked_beliefs
@@ -199,7 +200,7 @@ class VectorPolicy(BeliefBasedPolicy):
         """A fitted model's states come in any order, and only names can show that they match."""
         if self._names.states == model.names.states or not is_concrete((self, model)):
             return None
-        if len(self.fingerprint) == 0 or same_model(self.fingerprint, fingerprint_of(model)):
+        if len(self.fingerprint) == 0 or is_fingerprint_of(model, self.fingerprint):
             return None
         return (
             "the policy was solved for another model, and acts wrongly unless the two have the "
@@ -222,7 +223,7 @@ class VectorPolicy(BeliefBasedPolicy):
         elif is_concrete(step):
             _check_steps(np.asarray(step), self.horizon)
         # Labels are static, so each set of them would be compiled afresh.
-        unnamed = replace(self, _names=Names())
+        unnamed = rounded_for_device(replace(self, _names=Names()), beliefs.dtype)
         *batch, states = beliefs.shape
         rows, cost = reshaped(beliefs, math.prod(batch), states), self._cost_per_belief
         xp = np if is_concrete(step) else jnp
@@ -293,7 +294,7 @@ def _where_possible(rows: tuple[Array, Array]) -> Int[Array, " batch"]:
 
 
 def _chunk_size(vectors: int, states: int) -> int:
-    return max(_VALUES_AT_ONCE // (vectors + states), _MIN_BELIEFS)
+    return max(scaled_chunk(_VALUES_AT_ONCE) // (vectors + states), _MIN_BELIEFS)
 
 
 @jit_small

@@ -7,6 +7,7 @@ from jaxtyping import Array, Float, Int, PyTree
 from beliefjax.belief.paths import filtered_beliefs
 from beliefjax.compute.chunks import resized
 from beliefjax.compute.padding import call_padded
+from beliefjax.compute.precision import rounded_for_device
 from beliefjax.compute.program_cache import jit_small
 from beliefjax.data.histories import Histories
 from beliefjax.model.emissions import UNSEEN
@@ -35,6 +36,7 @@ def action_probabilities(
         # A log need not come from the model, so use the filter that is safe from underflow.
         function, batch = _on_beliefs, (logs, filtered_beliefs(model, logs))
     cost = _STEP_COST + policy.step_cost(model)
+    batch, policy = rounded_for_device((batch, policy), model.dtype)
     padded = call_padded(function, batch, policy, model, entry_cost=cost, tight=logs.actions.shape)
     return resized(padded, *logs.actions.shape)
 

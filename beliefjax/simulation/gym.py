@@ -13,7 +13,9 @@ from jaxtyping import Array, Float, Int
 
 from beliefjax.belief.filtering import Filtered, initial_belief, update_belief
 from beliefjax.compute.arrays import ArrayInput
+from beliefjax.compute.precision import where_supported
 from beliefjax.compute.program_cache import jit_small
+from beliefjax.compute.random_keys import as_key
 from beliefjax.errors import InputError
 from beliefjax.model.emissions import UNSEEN
 from beliefjax.model.names import Names, listing, require_same_order
@@ -37,7 +39,7 @@ def _draw(
     now: Exogenous,
 ) -> Transition:
     """The start, or the next step. The keys come as seeds."""
-    now = now._replace(keys=jax.vmap(jax.random.key)(now.keys))
+    now = now._replace(keys=jax.vmap(as_key)(now.keys))
     if last is None or action is None:
         return sampler.reset(model, now)
     return sampler.step(model, last, action, now)
@@ -58,7 +60,8 @@ class ModelEnv(gymnasium.Env):
             raise InputError("this environment does not render; leave render_mode as None")
         self._max_steps = np.inf if max_steps is None else checked_count("max_steps", max_steps, 1)
         self._series = checked_series(model, covariates, 1, max_steps)
-        self._sampler = sampler_of(model)
+        with where_supported(model.dtype):
+            self._sampler = sampler_of(model)
         self._last: Transition | None = None
         self._steps = 0
 

@@ -25,7 +25,9 @@ from beliefjax.compute.arrays import ArrayInput, is_concrete
 from beliefjax.compute.chunks import bucket, map_chunks, resized, without_compiling
 from beliefjax.compute.devices import scaled_chunk, shard_rows
 from beliefjax.compute.padding import shared_shape
+from beliefjax.compute.precision import rounded_for_device
 from beliefjax.compute.program_cache import jit_large, signature
+from beliefjax.compute.random_keys import as_key
 from beliefjax.data.histories import Histories
 from beliefjax.display import Displayable
 from beliefjax.errors import InputError
@@ -98,15 +100,13 @@ def simulate(
     policy = _checked_policy(policy, model, steps)
     if (warning := policy.mismatch_warning(model)) is not None:
         warnings.warn(warning, stacklevel=2)
-    if jnp.ndim(key) == 0 and not jnp.issubdtype(jnp.asarray(key).dtype, jax.dtypes.prng_key):
-        key = jax.random.key(key)
     series = checked_series(model, covariates, episodes, steps)
-    return _simulate(model, policy, jnp.asarray(key), np.arange(episodes), episodes, steps, series)
+    return _simulate(model, policy, as_key(key), np.arange(episodes), episodes, steps, series)
 
 
 def simulate_part(
     model: POMDP,
-    key: Array,
+    key: Array | int,
     numbers: np.ndarray,
     total: int,
     steps: int,
@@ -116,7 +116,7 @@ def simulate_part(
     """The episodes with these numbers, among the `total` that `simulate` would give."""
     policy = _checked_policy(policy, model, steps)
     series = checked_series(model, covariates, total, steps)
-    return _simulate(model, policy, key, numbers, total, steps, series)
+    return _simulate(model, policy, as_key(key), numbers, total, steps, series)
 
 
 class _Carry(NamedTuple):
@@ -255,6 +255,7 @@ def _simulate(
 ) -> Simulated:
     # Dropping the labels, and rounding the counts, lets similar jobs share their compiled code.
     unnamed, count = replace(model, names=Names()), len(numbers)
+    policy = rounded_for_device(policy, model.dtype)
     rows, padded_steps = shared_shape(
         job=(_rollouts_in_chunks, signature((unnamed, policy, key, series))),
         tight=(bucket(count), steps),

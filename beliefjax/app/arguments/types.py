@@ -7,7 +7,7 @@ that it knows, and leaves the rest for Pydantic to refuse.
 
 import os
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 from cyclopts import Parameter
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
@@ -208,7 +208,17 @@ Discount = Annotated[
 RewardsSeen = Annotated[
     bool, Parameter(help="Treat rewards as observed, so that they are evidence about the state.")
 ]
-Dtype = Annotated[Literal["float64", "float32"], Parameter(help="The floating-point precision.")]
+Dtype = Annotated[
+    Literal["float64", "float32"],
+    Parameter(help="The floating-point precision. On a TPU the default is float32."),
+]
+
+
+class _NotGiven(str):
+    """A default that can be told, by identity, from the same word given by the user."""
+
+
+DEFAULT_DTYPE = cast(Dtype, _NotGiven("float64"))
 MaxCost = Annotated[
     float | None,
     Field(gt=0),

@@ -22,6 +22,7 @@ from beliefjax.app.terminal import Terminal
 from beliefjax.compute.arrays import ArrayInput
 from beliefjax.compute.devices import scaled_budget
 from beliefjax.compute.processes import all_gather, local_share
+from beliefjax.compute.random_keys import as_key
 from beliefjax.compute.streams import write_behind
 from beliefjax.errors import InputError
 from beliefjax.forecasting.first_passage import state_mask
@@ -226,7 +227,7 @@ def _simulate_blocks(
     terminal: Terminal,
 ) -> Iterator[_Block]:
     """This process's episodes, in blocks of one shape, so that the rollout is compiled once."""
-    key = jax.random.key(task.seed)
+    key = as_key(task.seed)
     local_episodes = local_share(range(task.episodes))
     begin, end = local_episodes[0], local_episodes[-1] + 1
     size = even_block_size(end - begin, _max_block_size(model, policy, steps))

@@ -38,6 +38,11 @@ class Job(NamedTuple):
     An output is a bare file name, and an input that begins with "@" is within the run's folder.
     """
 
+    @property
+    def recorded_keys(self) -> Keys:
+        """The keys as `run.json` has them, which leaves out a dtype of float64."""
+        return {key: x for key, x in self.keys.items() if (key, x) != ("dtype", "float64")}
+
     def task(self, run_folder: str) -> tasks.Task:
         """The task to execute, for a run in this folder."""
 
@@ -195,6 +200,9 @@ class Study:
         _name_outputs(task, is_referenced=name in self._referenced)
         command_for(task).check(task)
         arguments = task_adapter(kind).dump_python(task, mode="json", exclude_defaults=True)
+        if "dtype" in keys:
+            # Where the default is float32, it matters that float64 was asked for.
+            arguments["dtype"] = keys["dtype"]
         return {"task": kind} | arguments
 
     def _resolve_path(self, kind: str, earlier_jobs: list[Job], key: str, path: str) -> str:
@@ -224,7 +232,7 @@ class Study:
         """One task's table: its defaults and its keys as written, less those that cases vary."""
         config, kind = self.config, self.config.kinds[job.name]
         arguments = task_adapter(kind).dump_python(job.task(""), exclude_none=True)
-        left_out = (*_STANDALONE_KEYS, *tasks.OUTPUT_KEYS)
+        left_out = (*_STANDALONE_KEYS, *tasks.OUTPUT_KEYS, "dtype")
         table = {"task": kind} | {key: arguments[key] for key in arguments if key not in left_out}
         for key, value in written_keys.items():
             table[key] = value if key in tasks.OUTPUT_KEYS else self._with_absolute_paths(value)

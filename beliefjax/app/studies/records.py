@@ -57,7 +57,7 @@ class RunRecord(BaseModel):
             other_files={
                 path: _digest(_files_of(path, named=False)) for path in filter(os.path.isdir, paths)
             },
-            jobs={job.subfolder: job.keys for job in study.jobs},
+            jobs={job.subfolder: job.recorded_keys for job in study.jobs},
         )
 
     def save(self, folder: Path) -> None:

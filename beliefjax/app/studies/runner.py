@@ -102,7 +102,7 @@ def _choose(study: Study, folder: Path, record: RunRecord) -> None:
     """Add the jobs of the best settings to the study, and to its record."""
     study.choose(choice.ranking(study, _results(study, folder))[0].settings)
     for job in study.jobs:
-        if record.jobs.setdefault(job.subfolder, job.keys) != job.keys:
+        if record.jobs.setdefault(job.subfolder, job.recorded_keys) != job.recorded_keys:
             raise InputError(
                 f"{folder}: it holds an unfinished run in which {job.name} had other keys; name "
                 "another folder, or give --overwrite"

@@ -10,7 +10,7 @@ from beliefjax.compute.arrays import NDArray
 from beliefjax.data.files import Location
 from beliefjax.errors import InputError
 from beliefjax.formats import archive
-from beliefjax.model.fingerprint import fingerprint, same_model
+from beliefjax.model.fingerprint import is_fingerprint_of
 from beliefjax.model.names import Names, listing, require_same_order
 from beliefjax.model.pomdp import POMDP
 from beliefjax.policies.alpha_vectors import BlockVectors, VectorPolicy
@@ -123,7 +123,7 @@ def _read_vectors(header: Header, arrays: Arrays, model: POMDP) -> VectorPolicy:
         parts=tuple(read_part(f"vectors{index}") for index in range(header["parts"])),
         floor=_finite(arrays["floor"], (steps, states)),
         horizon=header["horizon"],
-        bound=header["bound"] if same_model(solved_for, fingerprint(model)) else None,
+        bound=header["bound"] if is_fingerprint_of(model, solved_for) else None,
         fingerprint=solved_for,
     )
 

@@ -9,6 +9,7 @@ from jax.scipy.special import gammaincc
 from jaxtyping import Array, Float
 
 from beliefjax.compute.arrays import ArrayInput
+from beliefjax.compute.random_keys import poisson
 from beliefjax.model.measurements.covariates import Covariates, by_action, linear_effect
 from beliefjax.model.measurements.distribution import (
     ByChannel,
@@ -60,7 +61,7 @@ class Poisson(Distribution):
         def draw(key: Array, rate: Array) -> Array:
             z = jax.random.normal(key, rate.shape, rate.dtype)
             large = jnp.round(rate + jnp.sqrt(rate) * z + (z**2 - 1) / 6)
-            small = jax.random.poisson(key, jnp.where(rate < _LARGE_RATE, rate, 0))
+            small = poisson(key, jnp.where(rate < _LARGE_RATE, rate, 0))
             return jnp.where(rate < _LARGE_RATE, small.astype(rate.dtype), large)
 
         return jax.vmap(draw)(keys, jax.lax.stop_gradient(at_state(self._rates(action, x), state)))

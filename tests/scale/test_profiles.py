@@ -1,0 +1,211 @@
+"""Each profile gives the same answers, and a TPU's lowers no 64-bit operation for the device."""
+
+import json
+import shutil
+from pathlib import Path
+from pprint import pformat
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import beliefjax as bj
+from beliefjax.compute.profile import GPU, TPU, assuming
+from beliefjax.compute.random_keys import as_key
+from beliefjax.policies.alpha_vectors import dense_policy
+from tests.lowering import assert_32_bit, lowered
+
+CONFIGS = Path(__file__).parents[2] / "configs"
+BELIEFS = np.random.default_rng(0).dirichlet(np.ones(5), 7).astype(np.float32)
+slow = pytest.mark.slow
+
+
+def symbols(dtype):
+    return bj.load_model("random:5,2,3", dtype=dtype)
+
+
+def measured(dtype, **more):
+    """Lists have no precision of their own, so a dtype of None leaves it to the device."""
+    emission = {
+        "heat": bj.Gaussian([[[0], [2]]], [[[1], [1]]], **more),
+        "lamp": bj.Categorical([[[0.9, 0.1], [0.25, 0.75]]], ["off", "on"]),
+    }
+    start = [0.5, 0.5] if dtype is None else np.full(2, 0.5, dtype)
+    moves = [[[0.75, 0.25], [0, 1]], [[1, 0], [0.5, 0.5]]]
+    return bj.POMDP.from_factors(moves, emission, [[1, -2], [-1, -1]], start, 0.75)
+
+
+def logs_of(model):
+    """As a user would make them: from NumPy's int64 and float64."""
+    random = np.random.default_rng(0)
+    actions, seen = random.integers(2, size=(6, 4)), random.integers(3, size=(6, 4))
+    if model.channels:
+        seen = np.stack([random.random((6, 4)), seen % 2], axis=-1)
+    return bj.Histories.from_arrays(actions, seen, rewards=random.random((6, 4)))
+
+
+def with_logs(function, make=symbols, **options):
+    def call(dtype):
+        model = make(dtype)
+        # JAX lowers a caller's own `grad` or `jit`, and with x64 on its loops count in int64.
+        with jax.enable_x64(function is not gradient):
+            return function(model, logs_of(model), **options)
+
+    return call
+
+
+def gradient(model, logs):
+    return jax.grad(lambda model: bj.log_likelihood(model, logs).sum())(model)
+
+
+def solved_policy(dtype):
+    policy = dense_policy(np.random.default_rng(0).random((4, 5)), np.arange(4) % 2, None)
+    return policy.value(BELIEFS), bj.simulate(symbols(dtype), 0, 9, 3, policy)
+
+
+def stepwise(dtype):
+    model = symbols(dtype)
+    return bj.update_belief(model, bj.initial_belief(model, 3), 1, 2)
+
+
+def in_gymnasium(dtype):
+    env = bj.observe_belief(bj.gym_env(measured(dtype)))
+    return env.reset(seed=0)[0], env.step(0)[0]
+
+
+def lagged(dtype):
+    return measured(dtype, slopes=[[[[0.5]], [[0.25]]]], covariates=["lag(heat)"])
+
+
+MDP = np.array([[[0.5, 0.5], [0, 1]], [[1, 0], [1, 0]]], "f4"), np.eye(2, dtype="f4"), 0.9
+QUICK_CALLS = {
+    "plan": lambda dtype: bj.plan(symbols(dtype), BELIEFS, 3),
+    "simulate": lambda dtype: bj.simulate(symbols(dtype), 7, 9, 3),
+}
+CALLS = QUICK_CALLS | {
+    "filter": with_logs(bj.filter_histories),
+    "gradient": with_logs(gradient),
+    "smoothing": with_logs(bj.smoothed_beliefs),
+    "viterbi": with_logs(bj.most_likely_states),
+    "sampled states": with_logs(bj.sample_states, key=3, samples=2),
+    "stepwise": stepwise,
+    "measured filter": with_logs(bj.filter_histories, measured),
+    "measured gradient": with_logs(gradient, measured),
+    "measured simulation": lambda dtype: bj.simulate(measured(dtype), 7, 9, 3),
+    "measured plan": lambda dtype: bj.plan(measured(dtype), [0.25, 0.75], 2),
+    "solved policy": solved_policy,
+    "lookahead": lambda d: bj.simulate(symbols(d), 0, 9, 3, bj.lookahead_policy(symbols(d), 2)),
+    "forecast": with_logs(bj.forecast, measured, steps=2, action=0),
+    "sampled forecast": with_logs(bj.forecast, lagged, steps=2, action=0, samples=50),
+    "first passage": lambda dtype: bj.time_until(symbols(dtype), BELIEFS, [4], 0),
+    "value iteration": lambda _: bj.value_iteration(*MDP).values,
+    "policy iteration": lambda _: bj.policy_iteration(*MDP).values,
+    "gymnasium": in_gymnasium,
+}
+
+
+def assert_same(found, expected):
+    for one, other in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        assert_allclose(one, other, rtol=2e-4, atol=2e-5)
+
+
+@pytest.mark.parametrize(
+    "name", [name if name in QUICK_CALLS else pytest.param(name, marks=slow) for name in CALLS]
+)
+def test_the_library_on_a_tpu_with_x64_on(name):
+    with assuming(TPU), lowered() as programs:
+        found = CALLS[name](None)
+    assert_32_bit(programs)
+    assert programs.on_host == []
+    assert_same(found, CALLS[name](np.float32))
+
+
+@slow
+@pytest.mark.parametrize("name", ["plan", "solved policy", "forecast", "sampled forecast"])
+def test_a_gpu_s_routes_give_the_cpu_s_answers(name):
+    with assuming(GPU):
+        found = CALLS[name](None)
+    assert_same(found, CALLS[name](None))
+
+
+def test_float64_that_is_asked_for_is_kept_and_stays_off_a_tpu():
+    with assuming(TPU), lowered() as programs:
+        assert symbols(None).dtype == np.float32
+        found = QUICK_CALLS["plan"](np.float64)
+    assert [program for program in programs if program.wide] == []
+    assert_allclose(found.q_values, QUICK_CALLS["plan"](np.float64).q_values, rtol=1e-13)
+
+
+@pytest.mark.parametrize("seed", [-1, 2**40 + 5])
+def test_a_tpu_s_keys_draw_jax_s_own_numbers(seed):
+    @jax.jit
+    def draw(key):
+        return jax.random.bits(jax.random.split(key, 3)[2], (2, 3), np.uint32)
+
+    with assuming(TPU):
+        keys = as_key(seed), as_key(jax.random.key(seed))
+    assert [draw(key).tolist() for key in keys] == [draw(jax.random.key(seed)).tolist()] * 2
+
+
+@slow
+def test_poisson_counts_on_a_tpu():
+    with assuming(TPU), lowered() as programs:
+        model = bj.POMDP.from_factors([[[1]]], {"faults": bj.Poisson([[[3]]])}, [[0]], [1], 0.5)
+        counts = np.asarray(bj.simulate(model, 0, 4000, 1).histories.next_observations)
+    assert_32_bit(programs)
+    assert_allclose([counts.mean(), counts.var()], 3, rtol=0.08)
+
+
+LINES = (
+    "check tiger",
+    "convert tiger tiger.npz",
+    "filter three-signals data/three-signals.csv",
+    "plan three-signals data/three-signals.csv --horizon 3",
+    "forecast tiger --ahead 2 --action listen",
+    "simulate tiger --episodes 40 --steps 4 --out log.csv",
+    "solve tiger --out policy.npz",
+    "solve rocksample:3,2 --horizon 4",
+    "simulate tiger --episodes 40 --steps 4 --policy policy.npz",
+    "plan tiger --horizon 1 --leaves policy.npz",
+    "fit log.csv --states 1-2 --restarts 2 --steps 3 --errors",
+    "evaluate log.csv --target data/open-left.csv --reward-range -100 10 --resamples 20",
+    "evaluate log.csv --target policy.npz --model tiger --resamples 20",
+    "improve data/clinic.csv",
+    "improve data/clinic.csv --method gradient",
+    "run two-stage-regime.toml --set resamples=20 --set folds=2 --set out=regime.npz",
+    "recommend regime.npz data/trial.csv --id patient",
+    "run run-to-failure.toml --set history.episodes=70 --set test.subset=60-69 --set fit.steps=3",
+)
+
+
+@slow
+def test_no_command_lowers_a_64_bit_operation_for_a_tpu(program):
+    shutil.copytree(CONFIGS, ".", dirs_exist_ok=True)
+    faults = {}
+    with assuming(TPU), lowered() as programs:
+        for line in LINES:
+            before = len(programs)
+            assert "warning: policy.npz" not in program(line).err
+            if wide := [each for each in programs[before:] if each.wide]:
+                faults[line] = wide
+    assert not faults, pformat(faults, width=200)
+    assert_32_bit(programs)
+
+
+@pytest.mark.parametrize("words", ["plan tiger --horizon 2", "run plan.toml --folder kept"])
+def test_a_command_on_a_tpu_has_float32_unless_it_asks(words, program):
+    Path("plan.toml").write_text('task = "plan"\nmodel = "tiger"\nhorizon = 2')
+    asking = " --dtype float64" if words.startswith("plan") else "2 --set dtype=float64"
+    with assuming(TPU):
+        default, asked = program(f"{words} --json"), program(f"{words}{asking} --json")
+    values = [json.loads(ran.out)["episodes"][0]["value"] for ran in (default, asked)]
+    assert values == [pytest.approx(-1.95, abs=1e-6), pytest.approx(-1.95, abs=1e-14)]
+    assert values[0] == float(np.float32(values[0]))
+    assert ["runs on the CPU" in ran.err for ran in (default, asked)] == [False, True]
+
+
+def test_a_tpu_proves_bounds_for_the_model_s_own_digits(program):
+    with assuming(TPU):
+        found = program.json("solve tiger --horizon 3 --exact")
+    assert found["lower"] == pytest.approx(2.3098, abs=1e-9)
