@@ -6,20 +6,20 @@ Every key of the file is spelled out here, so that renaming a field in the code 
 import os
 import time
 from collections.abc import Mapping
-from itertools import chain
 
+import jax
 import numpy as np
 
-from beliefjax.compute.arrays import NDArray
 from beliefjax.data import files
 from beliefjax.data.files import Location
 from beliefjax.errors import InputError
 from beliefjax.formats import archive
-from beliefjax.learn.optimisers.states import CurvaturePair, LbfgsState, OptaxState, OptimiserState
+from beliefjax.learn.optimisers.convergence import initial_standing
+from beliefjax.learn.optimisers.states import OptimiserState, Runs, Standing
 from beliefjax.learn.restarts.search_state import Population, SearchState
 from beliefjax.learn.settings import Identity
 
-VERSION = 2
+VERSION = 3
 
 
 class Checkpoint:
@@ -51,7 +51,9 @@ class Checkpoint:
         """Replace the file atomically, if it is time to or this is the last state."""
         if not last and time.monotonic() < self._saved_at + self._every:
             return
-        memory = _optimiser_arrays(state.optimiser_state)
+        optimiser = state.optimiser_state
+        runs = optimiser and optimiser.on_host()
+        memory = jax.tree.leaves(runs.memory) if runs else []
         header = {
             "round": state.round,
             "heat": state.rung,
@@ -60,8 +62,10 @@ class Checkpoint:
             "steps": state.total_steps,
             "fit": identity,
             "memory": len(memory),
+            "evaluations": optimiser and optimiser.evaluations,
         }
-        arrays = {f"memory.{index}": np.asarray(array) for index, array in enumerate(memory)}
+        arrays = {f"memory.{index}": array for index, array in enumerate(memory)}
+        arrays |= _run_arrays(runs) if runs else {}
         arrays |= _population_arrays("field", state.population)
         arrays |= _population_arrays("leaders", state.elite)
         arrays["converged"] = state.converged
@@ -77,13 +81,19 @@ def _read_state(header: dict, arrays: Mapping[str, np.ndarray]) -> SearchState:
     restarts = header["fit"]["restarts"]
     # Version 1 did not keep the values of the restarts that had been eliminated.
     best = arrays["restarts.values"] if header["version"] > 1 else np.full(restarts, -np.inf)
-    lengths = {len(array) for array in (converged, *population, *memory)}
+    optimiser = (
+        _read_optimiser(header["evaluations"], arrays, memory)
+        if header["version"] > 2
+        else _read_early_optimiser(memory)
+    )
+    by_run = jax.tree.leaves((converged, population, memory, optimiser and optimiser.runs))
+    lengths = set(map(len, by_run))
     if len(lengths) > 1 or best.shape != (restarts,):
         raise ValueError("its arrays differ in length")
     return SearchState(
         population=population,
         converged=converged,
-        optimiser_state=_read_optimiser_state(memory),
+        optimiser_state=optimiser,
         elite=_read_population("leaders", arrays),
         round=int(header["round"]),
         rung=int(header["heat"]),
@@ -110,40 +120,43 @@ def _read_population(prefix: str, arrays: Mapping[str, np.ndarray]) -> Populatio
     )
 
 
-def _optimiser_arrays(state: OptimiserState) -> list[NDArray]:
-    """The arrays `memory.0`, `memory.1` and so on."""
-    if state is None:
-        return []
-    if isinstance(state, OptaxState):
-        return [state.points, state.recent_values, state.steps, *state.leaves]
-    return [
-        state.points,
-        state.recent_values,
-        state.step_size,
-        state.gamma,
-        state.converged,
-        state.stopped,
-        *chain.from_iterable((pair.s, pair.y, pair.rho) for pair in state.history),
-    ]
+def _run_arrays(runs: Runs) -> dict[str, np.ndarray]:
+    standing = runs.standing
+    arrays = {
+        "runs.trials": runs.trials,
+        "runs.parameters": standing.parameters,
+        "runs.values": standing.values,
+        "runs.gradients": standing.gradients,
+        "runs.penalties": standing.penalties,
+        "runs.recent": standing.recent,
+    }
+    return {key: np.asarray(array) for key, array in arrays.items()}
 
 
-def _read_optimiser_state(memory: list[np.ndarray]) -> OptimiserState:
-    """The file does not name the optimiser. Its third array is a vector only for optax."""
-    if not memory:
+def _read_optimiser(
+    evaluations: int | None, arrays: Mapping[str, np.ndarray], memory: list[np.ndarray]
+) -> OptimiserState | None:
+    if evaluations is None:
         return None
-    points, recent_values, third, *rest = memory
-    if third.ndim == 1:
-        return OptaxState(
-            points=points, recent_values=recent_values, steps=third, leaves=tuple(rest)
-        )
-    gamma, converged, stopped, *pairs = rest
-    triples = zip(pairs[0::3], pairs[1::3], pairs[2::3], strict=True)
-    return LbfgsState(
-        points=points,
-        recent_values=recent_values,
-        step_size=third,
-        gamma=gamma,
-        converged=converged,
-        stopped=stopped,
-        history=tuple(CurvaturePair(s=s, y=y, rho=rho) for s, y, rho in triples),
+    standing = Standing(
+        parameters=arrays["runs.parameters"],
+        values=arrays["runs.values"],
+        gradients=arrays["runs.gradients"],
+        penalties=arrays["runs.penalties"],
+        recent=arrays["runs.recent"],
     )
+    runs = Runs(trials=arrays["runs.trials"], memory=memory, standing=standing)
+    return OptimiserState(runs, np.arange(len(runs.trials)), int(evaluations), has_standing=True)
+
+
+def _read_early_optimiser(memory: list[np.ndarray]) -> OptimiserState | None:
+    """Versions 1 and 2 do not name the optimiser. Their third array is a vector only for optax.
+
+    A user's optimiser goes on from its own state. L-BFGS starts anew from the points that it had
+    reached, and soon relearns the curvature.
+    """
+    if not memory or memory[2].ndim != 1:
+        return None
+    trials, _, steps, *leaves = memory
+    runs = Runs(trials=trials, memory=leaves, standing=initial_standing(trials))
+    return OptimiserState(runs=runs, rows=np.arange(len(trials)), evaluations=int(steps[0]))

@@ -8,11 +8,11 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Bool, Float, Int
 
+from beliefjax.compute.profile import on_host
 from beliefjax.data.channel_families import Families
 from beliefjax.data.matching import indexed_by_model
 from beliefjax.errors import InputError
@@ -189,8 +189,8 @@ def fit(
     _check_reference(reference, family)
     _check_decision_weight(decision_weight, assumption, settings)
 
-    with jax.enable_x64(True):
-        result = _search(family, data, settings, decision_weight, from_base=initial is not None)
+    result = _search(family, data, settings, decision_weight, from_base=initial is not None)
+    with on_host():
         estimate = _estimate(family, result, initial)
         has_reward_table = family.layout.reward_values is None
         if has_reward_table and "reward" in data.log.columns and "reward" not in fixed:
@@ -261,7 +261,8 @@ def _search(
         return search_tables(family, data, settings, from_base=from_base)
     # This comes first, so that a log that POPCORN cannot use is refused before any search.
     rng = settings.rng(Purpose.POPCORN_SAMPLE)
-    problem = popcorn.decision_problem(family, data, decision_weight, rng)
+    with on_host():
+        problem = popcorn.decision_problem(family, data, decision_weight, rng)
     likeliest = search_tables(family, data, settings, from_base=from_base)
     return popcorn.search(family, problem, likeliest, settings)
 

@@ -16,6 +16,7 @@ from jaxtyping import Array, PyTree
 
 from beliefjax.belief.inputs import checked_behaviour
 from beliefjax.compute.arrays import NDArray
+from beliefjax.compute.profile import on_host
 from beliefjax.data.histories import Histories
 from beliefjax.data.log import Log
 from beliefjax.data.matching import indexed_by_model
@@ -112,7 +113,7 @@ def fit_parameters(
     # Starts are drawn before float64 is enabled, since precision changes what a key gives.
     drawn_starts = None if draw is None else _drawn_starts(draw, first_point, restarts, seed)
 
-    with jax.enable_x64(True):
+    with on_host():
         first_model = _checked_build(family, first_point, first_covariates)
         if row_names:
             data = data.map(partial(_with_row_covariates, family, first_point, first_model.model))
@@ -130,7 +131,8 @@ def fit_parameters(
         starts = drawn_starts
         if starts is None:
             starts = _starts_around(first_point, units, restarts, settings.rng(Purpose.STARTS))
-        result = multistart(replace(objective, units=units), settings, starts)
+    result = multistart(replace(objective, units=units), settings, starts)
+    with on_host():
         if result.value == -np.inf:
             if not has_covariates:
                 check_possible(first_model, data)
@@ -156,7 +158,7 @@ def fit_parameters(
         has_behaviour=behaviour is not None,
         fits_behaviour=callable(behaviour),
     )
-    with jax.enable_x64(True):
+    with on_host():
         return Fitted.of(
             result,
             model=model,

@@ -123,10 +123,7 @@ def search(
     random = random_starts(family, restarts, settings.rng(Purpose.POPCORN_STARTS))
     starts = logits.from_probabilities(np.vstack([smoothed_likeliest, random]))
 
-    def value_term(points: Points) -> Evaluation:
-        kernel = partial(_value_term_and_gradient, logits, problem)
-        return Evaluation(*map_in_chunks(kernel, points, width=1))
-
+    value_term = jax.tree_util.Partial(_value_term, logits, problem)
     objective = replace(likeliest.objective.with_family(logits), extra_term=value_term)
     coarse_settings = replace(
         settings,
@@ -137,6 +134,15 @@ def search(
     return result._replace(
         objective=likeliest.objective, point=logits.to_probabilities(result.point)
     )
+
+
+def _value_term(family: LogitFamily, problem: DecisionProblem, points: Points) -> Evaluation:
+    """λ V and its gradient, for the host's loop or the compiled one."""
+    kernel = partial(_value_term_and_gradient, family, problem)
+    if isinstance(points, np.ndarray):
+        return Evaluation(*map_in_chunks(kernel, points, width=1))
+    values, gradients = jax.vmap(kernel)(points[:, None])
+    return Evaluation(values=values[:, 0], gradients=gradients[:, 0])
 
 
 @jit_large

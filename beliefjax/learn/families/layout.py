@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -97,6 +98,13 @@ class TableLayout:
         """The index of each row's first entry."""
         return np.cumsum(self.row_lengths) - self.row_lengths
 
-    def row_sums(self, values: Float[np.ndarray, "... entry"]) -> Float[np.ndarray, "... entry"]:
+    def row_sums(self, values: AnyArray) -> AnyArray:
         """For each entry, the sum of `values` over its row."""
-        return np.add.reduceat(values, self.row_starts, axis=-1).repeat(self.row_lengths, axis=-1)
+        if isinstance(values, np.ndarray):
+            sums = np.add.reduceat(values, self.row_starts, axis=-1)
+            return sums.repeat(self.row_lengths, axis=-1)
+        tables = self.split(values)
+        for name, table in tables.items():
+            drawn_axes = tuple(range(-len(AXES[name].drawn), 0))
+            tables[name] = jnp.broadcast_to(table.sum(drawn_axes, keepdims=True), table.shape)
+        return self.join(tables)

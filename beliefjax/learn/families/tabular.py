@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from beliefjax.compute.arrays import NDArray
+from beliefjax.compute.arrays import NDArray, array_namespace
 from beliefjax.errors import InputError
 from beliefjax.learn.families import dirichlet
 from beliefjax.learn.families.layout import AnyArray, TableLayout
@@ -23,7 +23,6 @@ from beliefjax.model.pomdp import POMDP
 
 MIN_PROBABILITY = 1e-30
 """The floor under a free entry. EM multiplies entries, so one at zero would stay there."""
-_MAX_LOGIT = 600
 
 
 @jax.tree_util.register_dataclass
@@ -75,11 +74,13 @@ class TabularFamily:
         """The inverse of `split`."""
         return self.layout.join(tables)
 
-    def normalise(self, weights: Float[np.ndarray, "... entry"]) -> Float[np.ndarray, "... entry"]:
+    def normalise(self, weights: AnyArray) -> AnyArray:
         """The points whose free entries are proportional to these weights within each row."""
-        weights = np.where(self.free, np.maximum(weights, 1e-300), self.base)
-        probabilities = np.maximum(weights / self.layout.row_sums(weights), MIN_PROBABILITY)
-        return np.where(self.free, probabilities, self.base)
+        xp = array_namespace(weights)
+        least = max(1e-300, float(xp.finfo(weights.dtype).tiny))
+        weights = xp.where(self.free, xp.maximum(weights, least), self.base)
+        probabilities = xp.maximum(weights / self.layout.row_sums(weights), MIN_PROBABILITY)
+        return xp.where(self.free, probabilities, self.base)
 
     @property
     def free_parameters(self) -> int:
@@ -131,13 +132,15 @@ class LogitFamily:
         return self.tabular.join(tables)
 
     @staticmethod
-    def from_probabilities(points: np.ndarray) -> np.ndarray:
+    def from_probabilities(points: AnyArray) -> AnyArray:
         """The logits that stand for points of the tabular family."""
-        return np.log(points.clip(MIN_PROBABILITY))
+        return array_namespace(points).log(points.clip(MIN_PROBABILITY))
 
-    def to_probabilities(self, logits: np.ndarray) -> np.ndarray:
+    def to_probabilities(self, logits: AnyArray) -> AnyArray:
         """The inverse of `from_probabilities`. It is finite even if the optimiser has diverged."""
-        return self.tabular.normalise(np.exp(np.nan_to_num(logits).clip(-_MAX_LOGIT, _MAX_LOGIT)))
+        xp = array_namespace(logits)
+        limit = 0.85 * float(np.log(xp.finfo(logits.dtype).max))
+        return self.tabular.normalise(xp.exp(xp.nan_to_num(logits).clip(-limit, limit)))
 
     def _softmax(self, logits: Array) -> Array:
         """`to_probabilities`, in a form that JAX can differentiate."""

@@ -7,7 +7,9 @@ The likelihood is that of the forward algorithm, and its gradient that of the ba
 """
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
 from typing import NamedTuple
 
 import jax
@@ -16,18 +18,19 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from beliefjax.belief.filtering import log_likelihood
-from beliefjax.compute.devices import accelerator_memory, jit_sharded, shard_count, shard_rows
-from beliefjax.compute.program_cache import jit_large, jit_small
+from beliefjax.compute.devices import jit_sharded, shard_count, shard_rows
+from beliefjax.compute.program_cache import jit_large, jit_small, signature
 from beliefjax.compute.streams import tree_add
 from beliefjax.data.histories import Histories
 from beliefjax.data.log import Log, batches
 from beliefjax.learn.families import Family
 from beliefjax.learn.families.parametric import ParametricFamily, probabilities_of
+from beliefjax.learn.objective import routing
 from beliefjax.learn.objective.by_row import RowBatch
 from beliefjax.learn.objective.chunking import chunk_indices, join_chunks
 from beliefjax.learn.points import Evaluation, Point, Points
 
-_POINTS_PER_ACCELERATOR = 8
+_MANY_POINTS = 8
 _add_on_device = jit_small(tree_add)
 
 
@@ -59,42 +62,64 @@ def batches_of(log: Log, covariates: PyTree = None) -> Iterator[Batch]:
         yield Batch.of(histories, episodes, covariates)
 
 
+def prepared(family: Family, batch: Batch) -> Batch | RowBatch:
+    """The batch in the form that this family's likelihood reads."""
+    if isinstance(family, ParametricFamily) and family.row_covariates:
+        return RowBatch.of(batch.histories, batch.is_episode)
+    return batch
+
+
 class JaxEngine:
-    """It keeps its compiled programs while it lives, since a log may have many shapes of batch."""
+    """For the host. It keeps its programs while it lives, since a log may have many shapes."""
 
-    def __init__(self, family: Family) -> None:
-        self._family, self._kernel = family, _values_and_gradients.pinned()
-        self._row_batches: list[RowBatch] = []
+    def __init__(self, family: Family, work: routing.Workload) -> None:
+        self._family, self._work, self._kernel = family, work, _values_and_gradients.pinned()
 
-    def __call__(self, points: Points, data: Iterable[Batch]) -> Evaluation:
+    def __call__(self, points: Points, data: Iterable[Batch | RowBatch]) -> Evaluation:
         """The sum over the batches stays on the device, so that the host waits only at the end."""
-        chunks = chunk_indices(len(points), _points_at_once(len(points)))
+        # Two widths serve for any number of points, so that few programs are compiled.
+        many = _MANY_POINTS * shard_count() if len(points) >= max(shard_count(), 2) else 1
+        chunks = chunk_indices(len(points), routing.points_at_once(self._work, many))
         totals = None
-        for batch in self._prepared(data):
+        for batch in data:
             terms = [self._kernel(points[rows], self._family, batch) for rows in chunks]
             totals = terms if totals is None else list(map(_add_on_device, totals, terms))
         if totals is None:
             return Evaluation(values=np.zeros(len(points)), gradients=np.zeros(points.shape))
         return Evaluation(*join_chunks(totals, len(points)))
 
-    def value(self, point: Point, data: Iterable[Batch]) -> float:
+    def value(self, point: Point, data: Iterable[Batch | RowBatch]) -> float:
         """The log-likelihood alone, which is quicker to compile."""
-        return sum(float(_value(self._family, batch, point)) for batch in self._prepared(data))
-
-    def _prepared(self, data: Iterable[Batch]) -> Iterable[Batch | RowBatch]:
-        """Where each row has a model, the log is in memory, and so is the same at every call."""
-        if not (isinstance(self._family, ParametricFamily) and self._family.row_covariates):
-            return data
-        if not self._row_batches:
-            on_host = [RowBatch.of(batch.histories, batch.is_episode) for batch in data]
-            self._row_batches = jax.device_put(on_host)
-        return self._row_batches
+        return sum(float(_value(self._family, batch, point)) for batch in data)
 
 
-def _points_at_once(points: int) -> int:
-    if points < max(shard_count(), 2):
-        return 1
-    return shard_count() * (1 if accelerator_memory() is None else _POINTS_PER_ACCELERATOR)
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class TraceableLikelihood:
+    """For use inside a compiled function, of which it can be an argument."""
+
+    family: Family
+    batches: list[Batch | RowBatch]
+
+    def __call__(self, points: Float[Array, "point entry"]) -> Evaluation:
+        """Batches of one shape share their code, so that a long log makes no long program."""
+
+        def add(total: PyTree, batch: Batch | RowBatch) -> tuple[PyTree, None]:
+            return tree_add(total, _values_and_gradients.function(points, self.family, batch)), None
+
+        total = (jnp.zeros_like(points[:, 0]), jnp.zeros_like(points))
+        for _, group in groupby(self.batches, signature):
+            first, *others = group
+            if others:
+                stack = jax.tree.map(lambda *leaves: jnp.stack(leaves), first, *others)
+                total, _ = jax.lax.scan(add, total, stack)
+            else:
+                total, _ = add(total, first)
+        return Evaluation(*total)
+
+    def minibatch(self, index: Int[Array, ""]) -> "TraceableLikelihood":
+        """For one whose batch is a stack of minibatches: the likelihood of one of them."""
+        return replace(self, batches=jax.tree.map(lambda leaf: leaf[index], self.batches))
 
 
 @jit_sharded
@@ -142,7 +167,7 @@ def _log_likelihoods(
 
 
 def _widened(leaf: Array) -> Array:
-    """In float64, unless it holds integers, as the parameters of a `Density` may."""
+    """In the widest floats, unless it holds integers, as the parameters of a `Density` may."""
     return leaf.astype(float) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
 
 

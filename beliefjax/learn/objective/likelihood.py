@@ -11,14 +11,17 @@ import jax
 import numpy as np
 
 from beliefjax.compute import processes
+from beliefjax.compute.profile import on_host, profile
 from beliefjax.compute.streams import prefetch
 from beliefjax.data.log import Log
 from beliefjax.learn.families import Family
 from beliefjax.learn.families.layout import TableLayout
 from beliefjax.learn.families.measured.family import MeasuredFamily
+from beliefjax.learn.families.tabular import LogitFamily, TabularFamily
 from beliefjax.learn.objective import jax_engine, routing
+from beliefjax.learn.objective.by_row import RowBatch
 from beliefjax.learn.objective.chunking import join_chunks
-from beliefjax.learn.objective.jax_engine import Batch, JaxEngine
+from beliefjax.learn.objective.jax_engine import Batch, JaxEngine, TraceableLikelihood
 from beliefjax.learn.objective.measured_engine import engine as measured
 from beliefjax.learn.objective.measured_engine.engine import Expectations
 from beliefjax.learn.objective.numpy_engine.engine import NumpyEngine
@@ -48,8 +51,7 @@ class Likelihood:
         self.family = family
         self.data = data
         self.layout = layout
-        self._batches = batches
-        self._jax_engine = JaxEngine(family)
+        self._padded = batches
 
     def __call__(self, points: Points) -> Evaluation:
         """Processes share out the pieces of a streamed log, or else the points."""
@@ -100,13 +102,52 @@ class Likelihood:
                 return self._numpy_engine(points)
         return self._jax_engine(points, self.batches)
 
+    @cached_property
+    def batches(self) -> list[Batch | RowBatch]:
+        """The log in memory as the JAX engine reads it, in float64 where that engine runs."""
+        with on_host():
+            return jax.device_put(self.host_batches())
+
+    def host_batches(self) -> list[Batch | RowBatch]:
+        """The same as NumPy's arrays."""
+        batches = self._padded or jax_engine.batches_of(self.data.log, self.data.covariates)
+        return [jax_engine.prepared(self.family, batch) for batch in batches]
+
     @property
-    def batches(self) -> list[Batch]:
-        """The log in memory as the JAX engine reads it, on the device."""
-        if self._batches is None:
-            on_host = list(jax_engine.batches_of(self.data.log, self.data.covariates))
-            self._batches = jax.device_put(on_host)
-        return self._batches
+    def by_autodiff(self) -> TraceableLikelihood:
+        """The JAX engine in float64, as a pytree."""
+        return TraceableLikelihood(self.family, self.batches)
+
+    @property
+    def can_be_resident(self) -> bool:
+        """Whether one program can evaluate it: it reads no file, and needs no other process."""
+        is_measured = isinstance(self.family, MeasuredFamily)
+        return self.data.stream is None and not self.data.shared and not is_measured
+
+    @property
+    def on_device(self) -> Callable[[Points], Evaluation | Expectations]:
+        """The E-step of a compiled loop: a pytree, for `device_put` in the device's precision."""
+        if profile().has_float64:
+            return self.by_autodiff
+        return TraceableLikelihood(self.family, self.host_batches())
+
+    def prefers_compiled_loop(self, evaluations: float) -> bool:
+        """Whether a search that evaluates about so many points should be compiled."""
+        numpy_seconds = self._numpy_engine and self._numpy_engine.seconds_per_point
+        return routing.prefers_compiled_loop(self.workload, numpy_seconds, evaluations)
+
+    @cached_property
+    def workload(self) -> routing.Workload:
+        """The sizes from which costs are estimated."""
+        family = self.family.tabular if isinstance(self.family, LogitFamily) else self.family
+        if isinstance(family, MeasuredFamily):
+            return routing.Workload.of(family.states, self.data)
+        layout = family.layout if isinstance(family, TabularFamily) else self.layout
+        return routing.Workload.of(layout and layout.sizes.states, self.data)
+
+    @cached_property
+    def _jax_engine(self) -> JaxEngine:
+        return JaxEngine(self.family, self.workload)
 
     @cached_property
     def _numpy_engine(self) -> NumpyEngine | None:
@@ -116,7 +157,7 @@ class Likelihood:
 
     @cached_property
     def _break_even(self) -> routing.BreakEven:
-        jax_seconds = routing.jax_engine_seconds(self.layout, self.data)
+        jax_seconds = routing.jax_engine_seconds(self.workload)
         return routing.BreakEven(extra_seconds_per_point=self.seconds_per_point - jax_seconds)
 
     @property
@@ -125,7 +166,7 @@ class Likelihood:
         if isinstance(self.family, MeasuredFamily):
             return measured.seconds_per_point(self.family, self.data.events)
         if self._numpy_engine is None:
-            return routing.jax_engine_seconds(self.layout, self.data)
+            return routing.jax_engine_seconds(self.workload)
         return self._numpy_engine.seconds_per_point
 
     @property
@@ -138,10 +179,10 @@ class Likelihood:
 
         Only the NumPy engine can be wrong so. Where it may be, the JAX engine gives the answer.
         """
-        if self._numpy_engine is None or not self._numpy_engine.may_underflow(point):
-            return False
-        exact = self._jax_engine.value(point, self.batches)
-        with np.errstate(all="ignore"):
+        with on_host(), np.errstate(all="ignore"):
+            if self._numpy_engine is None or not self._numpy_engine.may_underflow(point):
+                return False
+            exact = self._jax_engine.value(point, self.batches)
             values, gradients = self(point[None])
         is_finite = np.isfinite(values[0]) and np.isfinite(gradients).all()
         return not np.isclose(values[0] if is_finite else -np.inf, exact, rtol=1e-10)

@@ -1,22 +1,29 @@
 """The objective on minibatches of episodes, for stochastic gradient methods."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
+import jax
 import numpy as np
+from jaxtyping import Int
 
 from beliefjax.compute.chunks import bucket
+from beliefjax.compute.devices import scaled_budget
 from beliefjax.compute.streams import Spool
 from beliefjax.data.histories import padded_steps
 from beliefjax.data.log import Log, select_episodes
 from beliefjax.data.streamed import concatenate
 from beliefjax.errors import InputError
-from beliefjax.learn.objective.jax_engine import Batch
+from beliefjax.learn.families.measured.family import MeasuredFamily
+from beliefjax.learn.objective.jax_engine import Batch, TraceableLikelihood
 from beliefjax.learn.objective.likelihood import Likelihood
-from beliefjax.learn.objective.posterior import Objective
+from beliefjax.learn.objective.posterior import Objective, Posterior
 from beliefjax.learn.training_data import Sample
 
 _MAX_CACHED = 256
+_MAX_RESIDENT_STEPS = 2**25
+"""The limit on all minibatches together, with their padding."""
 
 
 class Minibatches:
@@ -55,10 +62,29 @@ class Minibatches:
         """The objective on this step's minibatch. A resumed fit gets the same one."""
         if self.count == 1:
             return self._objective
-        epoch, position = divmod(step, self.count)
-        return self._cached_minibatch(
-            np.random.default_rng(epoch).permutation(self.count)[position]
-        )
+        return self._cached_minibatch(int(self.indices([step])[0]))
+
+    def indices(self, steps: Sequence[int]) -> Int[np.ndarray, " step"]:
+        """The minibatch of each of these steps."""
+        epochs, positions = np.divmod(steps, self.count)
+        distinct, places = np.unique(epochs, return_inverse=True)
+        orders = [np.random.default_rng(epoch).permutation(self.count) for epoch in distinct]
+        return np.array(orders, np.int32)[places, positions]
+
+    @property
+    def can_be_resident(self) -> bool:
+        """Whether `on_device` can hold them."""
+        whole = self._objective.likelihood
+        if not whole.can_be_resident or isinstance(whole.family, MeasuredFamily):
+            return False
+        return self.count * self._shape[0] * self._shape[1] <= scaled_budget(_MAX_RESIDENT_STEPS)
+
+    @cached_property
+    def on_device(self) -> Posterior:
+        """The objective with all minibatches in one stack, from which a compiled loop picks."""
+        batches = [self._minibatch(index).likelihood.host_batches() for index in range(self.count)]
+        stack = TraceableLikelihood(self._objective.family, jax.tree.map(_stacked, *batches))
+        return jax.device_put(replace(self._cached_minibatch(0).posterior, e_step=stack))
 
     def _minibatch(self, index: int) -> Objective:
         whole = self._objective.likelihood
@@ -72,7 +98,13 @@ class Minibatches:
         rows = np.arange(len(log))
         batch = Batch.of(log.take(rows, *self._shape), rows, data.covariates)
         likelihood = Likelihood(whole.family, data, whole.layout, batches=[batch])
-        return replace(self._objective, likelihood=likelihood)
+        return replace(self._objective, likelihood=likelihood, likelihood_weight=float(self.count))
+
+
+def _stacked(*leaves: np.ndarray) -> np.ndarray:
+    """A table of distinct rows, which alone differs in length, is filled with repeats."""
+    rows = np.arange(max(map(len, leaves)))
+    return np.stack([leaf.take(rows, axis=0, mode="clip") for leaf in leaves])
 
 
 def _partition(log: Log, size: int, rng: np.random.Generator) -> list[np.ndarray]:

@@ -1,4 +1,4 @@
-"""Expectation-maximisation for probability tables: the Baum-Welch algorithm.
+"""Expectation-maximisation as an optax transformation. For tables it is the Baum-Welch algorithm.
 
     E-step    n_i = θ_i ∂F/∂θ_i           the expected count of entry i, given the log
     M-step    θ_i ← n_i / Σ_j n_j         with j over the row of i
@@ -9,53 +9,47 @@ forward-backward computes. A Dirichlet prior in F adds its pseudocounts to them,
 serves for the maximum a posteriori. A measured family has its own statistics and M-step.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from operator import sub
+from typing import Any
 
-import numpy as np
+import jax
+import optax
+from jaxtyping import PyTree
 
-from beliefjax.learn.families.measured.family import MeasuredFamily
+from beliefjax.compute.chunks import AnyArray
 from beliefjax.learn.families.tabular import TabularFamily
-from beliefjax.learn.objective.posterior import Objective
-from beliefjax.learn.optimisers.states import OptimiserState, Progress
-from beliefjax.learn.points import Differentiable, Points
 
 
-def expected_counts(points: Points, gradients: Points) -> Points:
+def em() -> optax.GradientTransformationExtraArgs:
+    """The update that moves the parameters to `m_step()`, an extra argument that the loop gives.
+
+    Followed by `optax.scale(1.5)`, say, it is over-relaxed EM.
+    """
+
+    def update(
+        gradients: PyTree,
+        state: optax.OptState,
+        params: PyTree = None,
+        *,
+        m_step: Callable[[], PyTree],
+        **_: Any,
+    ) -> tuple[PyTree, optax.OptState]:
+        return jax.tree.map(sub, m_step(), params), state
+
+    return optax.GradientTransformationExtraArgs(optax.init_empty_state, update)
+
+
+def expected_counts(points: AnyArray, gradients: AnyArray) -> AnyArray:
     """The E-step: how often each entry was used, in expectation over the hidden states."""
     return points * gradients
 
 
-def expected_visits(family: TabularFamily, points: Points, gradients: Points) -> Points:
+def expected_visits(family: TabularFamily, points: AnyArray, gradients: AnyArray) -> AnyArray:
     """For each entry, how often its row was used, in expectation over the hidden states."""
     return family.layout.row_sums(expected_counts(points, gradients))
 
 
-def em_step(family: TabularFamily, points: Points, gradients: Points) -> Points:
+def em_step(family: TabularFamily, points: AnyArray, gradients: AnyArray) -> AnyArray:
     """One step of Baum-Welch."""
     return family.normalise(expected_counts(points, gradients))
-
-
-def em(
-    objective: Differentiable, family: TabularFamily, points: Points, state: OptimiserState = None
-) -> Iterator[Progress]:
-    """An `Optimiser` that never stops by itself. A fit takes a few of its steps before L-BFGS."""
-    not_converged = np.zeros(len(points), bool)
-    while True:
-        values, gradients = objective(points)
-        yield Progress(points=points, values=values, converged=not_converged, state=None)
-        points = em_step(family, points, gradients)
-
-
-def measured_em(
-    objective: Objective, family: MeasuredFamily, points: Points, state: OptimiserState = None
-) -> Iterator[Progress]:
-    """`em` for measurements. The values leave out what collapsed states gain."""
-    not_converged = np.zeros(len(points), bool)
-    while True:
-        values, statistics = objective.expectations(points)
-        with np.errstate(all="ignore"):
-            values = values - family.penalties(points, statistics)
-        yield Progress(points=points, values=values, converged=not_converged, state=None)
-        with np.errstate(all="ignore"):
-            moved = family.maximise(points, statistics)
-        points = np.where(np.isfinite(moved).all(axis=1, keepdims=True), moved, points)

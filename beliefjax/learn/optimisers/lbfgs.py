@@ -1,197 +1,220 @@
-"""Limited-memory BFGS (L-BFGS), maximising from many points in lockstep.
+"""Limited-memory BFGS (L-BFGS), as an optax transformation that needs one evaluation a step.
 
-    x ← x + t H g
+    x ← x − t H g
 
-Here g is the gradient, t the step size, and H the BFGS estimate of the inverse of the negative
-Hessian. H is built from the latest curvature pairs (s, y), on H_0 = γ D C.
+Here g is the loss's gradient, t the step size, and H the BFGS estimate of the inverse Hessian. H is
+built from the latest curvature pairs (s, y), on H_0 = γ D C.
 
-Source: Nocedal (1980), "Updating quasi-Newton matrices with limited storage". Ours departs from the
-usual form in two ways. The function supplies the diagonal D at each point, and C is the identity
-unless parameters are strongly correlated, as those of a full covariance are. And the backtracking
-line search has no loop of its own: each step tries one new point for each run, and a run whose
-point fails the Armijo condition stays put and tries a shorter step next. So a step is one batched
-evaluation, however the runs differ.
+Sources: Nocedal (1980), "Updating quasi-Newton matrices with limited storage"; and for H in compact
+form, which is a few matrix products with no loop over the pairs, Byrd, Nocedal and Schnabel (1994),
+"Representations of quasi-Newton matrices and their use in limited memory methods".
+
+Ours departs from `optax.lbfgs` in two ways. The caller may supply the diagonal D at each point, and
+C where parameters are strongly correlated, as those of a full covariance are. And the backtracking
+line search has no loop of its own. The parameters are a trial point: if they fail the Armijo
+condition, the update goes back to the last accepted point, and takes a shorter step from there. So
+under `vmap` no run waits for another's line search, and a program holds the loss only once.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
-from jaxtyping import Bool
+import optax
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Float, PyTree
 
-from beliefjax.learn.optimisers.convergence import WINDOW, check_convergence, record
-from beliefjax.learn.optimisers.states import (
-    Column,
-    CurvaturePair,
-    LbfgsState,
-    OptimiserState,
-    Progress,
-)
-from beliefjax.learn.points import Points, Values
+from beliefjax.compute.arrays import NDArray, array_namespace, einsum
+from beliefjax.learn.optimisers.convergence import change_in_value
 
-_MIN_HISTORY, _MAX_HISTORY = 4, 48
-_MAX_HISTORY_ENTRIES = 2**25
+MAX_HISTORY = 48
 _ARMIJO = 1e-4
 
+Vector = Float[NDArray, "*run entry"]
+Scalar = Float[NDArray, "*run 1"]
+Correlation = Callable[[PyTree, PyTree], PyTree]
+"""From a point and a vector to C v, where C is positive definite and commutes with D."""
 
-class LocalModel(NamedTuple):
-    """What L-BFGS knows of the function at each run's point."""
 
-    values: Values
-    gradients: Points
-    preconditioner: Points
+class Pairs(NamedTuple):
+    """The curvature pairs, from the oldest to the newest. Zeros stand for no pair."""
+
+    s: Float[NDArray, "*run pair entry"]
+    """The changes in the point."""
+    y: Float[NDArray, "*run pair entry"]
+    """The changes in the gradient."""
+    s_dot_y: Float[NDArray, "*run pair"]
+    r_inverse: Float[NDArray, "*run pair pair"]
+    """The inverse of the upper triangle R, in which R_ij = s_i · y_j."""
+
+
+class Evaluated(NamedTuple):
+    """The loss at one point."""
+
+    point: Vector
+    value: Scalar
+    gradient: Vector
+    diagonal: Vector
     """D: a guess at the inverse of the curvature along each axis."""
-    penalties: Values | float = 0.0
-    """They are taken off the values that are reported, but play no part in a run's own steps."""
 
 
-class _Limits(NamedTuple):
-    tolerance: float
-    window: int
-    max_step: float
-    history_size: int
+class LbfgsState(NamedTuple):
+    """The state of L-BFGS."""
 
-
-PreconditionedFunction = Callable[[Points], LocalModel]
-Correlation = Callable[[Points, Points], Points]
-"""From points and vectors to C v, where C is positive definite and commutes with D."""
-
-
-def _uncorrelated(points: Points, vectors: Points) -> Points:
-    return vectors
+    accepted: Evaluated
+    """The last point that met the Armijo condition. Its value is infinite before the first."""
+    step_size: Scalar
+    gamma: Scalar
+    pairs: Pairs
 
 
 def lbfgs(
-    function: PreconditionedFunction,
-    points: Points,
-    resume: OptimiserState = None,
-    *,
-    tolerance: float,
-    max_step: float,
-    correlate: Correlation = _uncorrelated,
-    window: int = WINDOW,
-) -> Iterator[Progress]:
-    """An `Optimiser`. No step moves a coordinate by more than `max_step` × (1 + max |x|)."""
-    if isinstance(resume, LbfgsState):
-        state, local = resume, function(resume.points)
-    else:
-        local = function(points)
-        state = _initial_state(points, local.values, tolerance)
-    history_size = int(np.clip(_MAX_HISTORY_ENTRIES // points.size, _MIN_HISTORY, _MAX_HISTORY))
-    limits = _Limits(
-        tolerance=tolerance, window=window, max_step=max_step, history_size=history_size
+    max_step: float = 1, history_size: int = MAX_HISTORY
+) -> optax.GradientTransformationExtraArgs:
+    """No step moves a coordinate by more than `max_step` × (1 + max |x|).
+
+    Its extra arguments are the loss's `value`, and optionally D as `preconditioner` and C as
+    `correlate`. The parameters are a pytree of JAX arrays; or, since NumPy has no `vmap`, a NumPy
+    array with a row for each run.
+    """
+
+    def init(params: PyTree) -> LbfgsState:
+        point, _ = _as_vector(params)
+        # NumPy's history grows with the steps, so that early ones are cheap.
+        return _initial_state(point, 0 if isinstance(point, np.ndarray) else history_size)
+
+    def update(
+        gradients: PyTree,
+        state: Any,
+        params: PyTree = None,
+        *,
+        value: NDArray,
+        preconditioner: PyTree = None,
+        correlate: Correlation = lambda point, vector: vector,
+        **_: Any,
+    ) -> tuple[PyTree, LbfgsState]:
+        point, as_tree = _as_vector(params)
+        xp = array_namespace(point)
+        trial = Evaluated(
+            point=point,
+            value=xp.asarray(value, point.dtype)[..., None],
+            gradient=_as_vector(gradients)[0],
+            diagonal=xp.ones_like(point)
+            if preconditioner is None
+            else _as_vector(preconditioner)[0],
+        )
+
+        def precondition(at: Evaluated, vector: Vector) -> Vector:
+            return _as_vector(correlate(as_tree(at.point), as_tree(at.diagonal * vector)))[0]
+
+        state = _after_trial(state, trial, precondition, history_size)
+        at = state.accepted
+        direction = -inverse_hessian_product(
+            at.gradient, lambda vector: state.gamma * precondition(at, vector), state.pairs
+        )
+        longest = max_step * (1 + _max_norm(at.point)) / xp.maximum(_max_norm(direction), 1e-30)
+        step_size = xp.minimum(state.step_size, longest)
+        updates = (at.point - point) + step_size * direction
+        return as_tree(updates), state._replace(step_size=step_size)
+
+    return optax.GradientTransformationExtraArgs(init, update)
+
+
+def inverse_hessian_product(
+    vector: Vector, initial_product: Callable[[Vector], Vector], pairs: Pairs
+) -> Vector:
+    """H v, where `initial_product` multiplies by H_0. The two-loop recursion gives the same."""
+    s, y, s_dot_y, r_inverse = pairs
+    alphas = _matvec(r_inverse, _matvec(s, vector))
+    direction = initial_product(vector - _matvec(y.mT, alphas))
+    weights = _matvec(r_inverse.mT, s_dot_y * alphas - _matvec(y, direction))
+    return direction + _matvec(s.mT, weights)
+
+
+def with_pair(pairs: Pairs, s: Vector, y: Vector, history_size: int) -> Pairs:
+    """The newest pairs, once this one is added. R gains a column, and so does its inverse."""
+    xp = array_namespace(s)
+    oldest = max(pairs.s.shape[-2] + 1 - history_size, 0)
+    old_s, old_y = pairs.s[..., oldest:, :], pairs.y[..., oldest:, :]
+    old_inverse = pairs.r_inverse[..., oldest:, oldest:]
+    s_dot_y = _dot(s, y)
+    rho = 1 / xp.where(s_dot_y > 0, s_dot_y, xp.inf)
+    column = xp.concatenate([-rho * _matvec(old_inverse, _matvec(old_s, y)), rho], axis=-1)
+    zeros = xp.zeros_like(column[..., None, 1:])
+    columns = xp.concatenate([old_inverse, zeros], axis=-2)
+    return Pairs(
+        s=xp.concatenate([old_s, s[..., None, :]], axis=-2),
+        y=xp.concatenate([old_y, y[..., None, :]], axis=-2),
+        s_dot_y=xp.concatenate([pairs.s_dot_y[..., oldest:], s_dot_y], axis=-1),
+        r_inverse=xp.concatenate([columns, column[..., None]], axis=-1),
     )
-    while True:
-        values = local.values - local.penalties
-        yield Progress(points=state.points, values=values, converged=state.converged, state=state)
-        if state.stopped.all():
-            return
-        state, local = _step(function, correlate, state, local, limits)
 
 
-def two_loop_recursion(
-    gradients: Points, initial_product: Callable[[Points], Points], history: Sequence[CurvaturePair]
-) -> Points:
-    """The direction H g, without forming H. `initial_product` multiplies by H_0."""
-    direction = gradients.copy()
-    alphas = []
-    for s, y, rho in reversed(history):
-        alpha = rho * _dot(s, direction)
-        direction -= alpha * y
-        alphas.append(alpha)
-    direction = initial_product(direction)
-    for (s, y, rho), alpha in zip(history, reversed(alphas), strict=True):
-        beta = rho * _dot(y, direction)
-        direction += (alpha - beta) * s
-    return direction
-
-
-def _initial_state(points: Points, values: Values, tolerance: float) -> LbfgsState:
-    recent_values = values[:, None]
-    converged, abandoned = check_convergence(recent_values, tolerance)
+def _initial_state(point: Vector, pairs: int) -> LbfgsState:
+    xp = array_namespace(point)
+    *runs, entries = point.shape
+    one, zeros = xp.ones_like(point[..., :1]), partial(xp.zeros, dtype=point.dtype)
     return LbfgsState(
-        points=points,
-        recent_values=recent_values,
-        step_size=np.ones((len(points), 1)),
-        gamma=np.ones((len(points), 1)),
-        converged=converged,
-        stopped=abandoned,
-        history=(),
+        accepted=Evaluated(point, xp.inf * one, xp.zeros_like(point), xp.ones_like(point)),
+        step_size=one,
+        gamma=one,
+        pairs=Pairs(
+            s=zeros((*runs, pairs, entries)),
+            y=zeros((*runs, pairs, entries)),
+            s_dot_y=zeros((*runs, pairs)),
+            r_inverse=zeros((*runs, pairs, pairs)),
+        ),
     )
 
 
-def _step(
-    function: PreconditionedFunction,
-    correlate: Correlation,
+def _after_trial(
     state: LbfgsState,
-    local: LocalModel,
-    limits: _Limits,
-) -> tuple[LbfgsState, LocalModel]:
-    diagonal = local.preconditioner
-    direction = two_loop_recursion(
-        local.gradients,
-        lambda v: correlate(state.points, v * (state.gamma * diagonal)),
-        state.history,
+    trial: Evaluated,
+    precondition: Callable[[Evaluated, Vector], Vector],
+    history_size: int,
+) -> LbfgsState:
+    """One move of the line search: accept the trial and learn from it, or shorten the step."""
+    xp, last = array_namespace(trial.point), state.accepted
+    s = trial.point - last.point
+    slope = _dot(s, last.gradient)
+    change = change_in_value(last.value, trial.value, (slope + _dot(s, trial.gradient)) / 2)
+    accepted = change <= _ARMIJO * xp.minimum(slope, 0)
+
+    # A pair counts only if it meets the curvature condition s · y > 0, which keeps H definite.
+    y = xp.where(accepted, trial.gradient - last.gradient, 0)
+    s_dot_y, y_norm_squared = _dot(s, y), _dot(y, precondition(last, y))
+    least = 1e-10 * xp.sqrt(y_norm_squared * _dot(s, s / last.diagonal))
+    is_convex = s_dot_y > least + xp.finfo(s.dtype).tiny ** 0.5
+    s, y = xp.where(is_convex, s, 0), xp.where(is_convex, y, 0)
+
+    # Where the loss is concave, as on leaving a saddle, the step may grow beyond 1.
+    grown = xp.where(is_convex, xp.minimum(4 * state.step_size, 1), 3 * state.step_size)
+    return LbfgsState(
+        accepted=Evaluated(*map(partial(xp.where, accepted), trial, last)),
+        step_size=xp.where(xp.isinf(last.value), 1, xp.where(accepted, grown, state.step_size / 4)),
+        gamma=xp.where(is_convex, s_dot_y / xp.where(is_convex, y_norm_squared, 1), state.gamma),
+        pairs=with_pair(state.pairs, s, y, history_size),
     )
-    max_move = limits.max_step * (1 + _max_norm(state.points))
-    step_size = np.minimum(state.step_size, max_move / _max_norm(direction).clip(1e-100))
-    s = step_size * direction
-    trial_points = state.points + s
-    running = ~state.stopped
-    trial = _evaluate_where(running, function, trial_points, local)
-
-    predicted_gain = _dot(s, local.gradients)[:, 0].clip(0)
-    accepted = (running & (trial.values >= local.values + _ARMIJO * predicted_gain))[:, None]
-
-    # A pair counts only if it meets the curvature condition s . y > 0, which keeps H definite.
-    y = np.where(accepted, local.gradients - trial.gradients, 0)
-    s_dot_y, y_norm_squared = _dot(s, y), _dot(y, correlate(state.points, diagonal * y))
-    is_concave = s_dot_y > 1e-10 * np.sqrt(y_norm_squared * _dot(s, s / diagonal)) + 1e-200
-    rho = np.divide(1, s_dot_y, np.zeros_like(s_dot_y), where=is_concave)
-    gamma = np.divide(s_dot_y, y_norm_squared, state.gamma.copy(), where=is_concave)
-
-    # Where the function is convex, as on leaving a saddle, the step may grow beyond 1.
-    grown_step_size = np.where(is_concave, np.minimum(4 * step_size, 1), 3 * step_size)
-
-    local = LocalModel(
-        values=np.where(accepted[:, 0], trial.values, local.values),
-        gradients=np.where(accepted, trial.gradients, local.gradients),
-        preconditioner=np.where(accepted, trial.preconditioner, diagonal),
-        penalties=np.where(accepted[:, 0], trial.penalties, local.penalties),
-    )
-    recent_values = record(state.recent_values, local.values, limits.window)
-    converged, abandoned = check_convergence(
-        recent_values, limits.tolerance, local.penalties, limits.window
-    )
-    state = LbfgsState(
-        points=np.where(accepted, trial_points, state.points),
-        recent_values=recent_values,
-        step_size=np.where(accepted, grown_step_size, step_size / 4),
-        gamma=gamma,
-        converged=state.converged | (converged & running),
-        stopped=state.stopped | converged | abandoned,
-        history=(*state.history, CurvaturePair(s=s, y=y, rho=rho))[-limits.history_size :],
-    )
-    return state, local
 
 
-def _evaluate_where(
-    running: Bool[np.ndarray, " point"],
-    function: PreconditionedFunction,
-    points: Points,
-    current: LocalModel,
-) -> LocalModel:
-    """The function at the points of the runs that have not stopped, and `current` for the rest."""
-    current = current._replace(penalties=np.broadcast_to(current.penalties, running.shape))
-    merged = [np.array(array) for array in current]
-    for array, evaluated in zip(merged, function(points[running]), strict=True):
-        array[running] = evaluated
-    return LocalModel(*merged)
+def _as_vector(tree: PyTree) -> tuple[Vector, Callable[[Vector], PyTree]]:
+    """The entries along the last axis, and the way back."""
+    if isinstance(tree, np.ndarray):
+        return tree, lambda vector: vector
+    return ravel_pytree(tree)
 
 
-def _dot(left: Points, right: Points) -> Column:
-    return np.einsum("ij,ij->i", left, right)[:, None]
+def _matvec(matrix: Float[NDArray, "*run m n"], vector: Float[NDArray, "*run n"]) -> NDArray:
+    if isinstance(vector, jax.Array):
+        return einsum("...ij,...j->...i", matrix, vector)
+    return (matrix @ vector[..., None])[..., 0]
 
 
-def _max_norm(points: Points) -> Column:
-    return np.abs(points).max(axis=1, keepdims=True)
+def _dot(left: Vector, right: Vector) -> Scalar:
+    return (left * right).sum(axis=-1, keepdims=True)
+
+
+def _max_norm(vector: Vector) -> Scalar:
+    return abs(vector).max(axis=-1, keepdims=True)

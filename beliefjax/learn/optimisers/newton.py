@@ -5,15 +5,14 @@ gains do not prove convergence. Each round here measures the observed informatio
 in coordinates in which J is the identity. Its first step is then Newton's, J⁻¹ g.
 """
 
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from beliefjax.learn.information import conditional_errors, observed_information
-from beliefjax.learn.optimisers.lbfgs import LocalModel, PreconditionedFunction, lbfgs
-from beliefjax.learn.points import Differentiable, Point, Points
+from beliefjax.learn.optimisers.ascent import lbfgs_on_host
+from beliefjax.learn.points import Differentiable, Evaluation, Point, Points
 
 _MAX_ROUNDS = 12
 _STEPS_PER_ROUND = 100
@@ -35,8 +34,8 @@ def refine(objective: Differentiable, point: Point, min_gain: float) -> Refined:
         if basis is None:
             return Refined(point=point, value=objective(point[None]).values[0], converged=False)
         function = _in_basis(objective, point, basis)
-        run = lbfgs(function, origin, tolerance=1e-3 * min_gain, max_step=10)
-        first, *later = islice(run, _STEPS_PER_ROUND)
+        lbfgs = lbfgs_on_host(function, tolerance=1e-3 * min_gain, max_step=10)
+        first, *later = lbfgs(origin, None, _STEPS_PER_ROUND)
         if not later:
             return Refined(point=point, value=first.values[0], converged=False)
         last = later[-1]
@@ -64,11 +63,9 @@ def _whitening_basis(
 
 def _in_basis(
     objective: Differentiable, centre: Point, basis: Float[np.ndarray, "direction entry"]
-) -> PreconditionedFunction:
-    def function(coordinates: Points) -> LocalModel:
+) -> Differentiable:
+    def function(coordinates: Points) -> Evaluation:
         values, gradients = objective(centre + coordinates @ basis)
-        return LocalModel(
-            values=values, gradients=gradients @ basis.T, preconditioner=np.ones(coordinates.shape)
-        )
+        return Evaluation(values=values, gradients=gradients @ basis.T)
 
     return function

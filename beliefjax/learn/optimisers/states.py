@@ -1,63 +1,76 @@
-"""The interface of an optimiser, and the states that optimisers carry from step to step.
+"""The interface of an optimiser, and the state that it carries from step to step.
 
 Every array in a state has a row for each run, so that successive halving can drop runs from it.
-
-The optimisers are Baum–Welch (EM), L-BFGS and those of optax.
 """
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import jax
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, PyTree
 
 from beliefjax.compute.arrays import NDArray
 from beliefjax.learn.points import Points, Values
 
-Column = Float[np.ndarray, "point 1"]
-"""A number for each run, shaped to broadcast against its point."""
+Vectors = Float[NDArray, "run entry"]
+Scalars = Float[NDArray, " run"]
 
 
-class CurvaturePair(NamedTuple):
-    """What L-BFGS remembers of one step."""
+class Standing(NamedTuple):
+    """The point that each run reports: its best so far, or under a user's optimiser its latest."""
 
-    s: Points
-    """The change in the point."""
-    y: Points
-    """The decrease in the gradient."""
-    rho: Column
-    """1 / (s . y), or zero where the pair is to be ignored."""
+    parameters: Vectors
+    """In the optimiser's coordinates."""
+    values: Scalars
+    """-inf until the first evaluation."""
+    gradients: Vectors
+    penalties: Scalars
+    recent: Float[NDArray, "run step"]
+    """The latest values, less the last of them, so that small gains survive in float32.
 
-
-class LbfgsState(NamedTuple):
-    """The state of L-BFGS."""
-
-    points: Points
-    """In the coordinates that the optimiser works in."""
-    recent_values: Float[np.ndarray, "point step"]
-    step_size: Column
-    gamma: Column
-    """The scale of the initial inverse Hessian."""
-    converged: Bool[np.ndarray, " point"]
-    stopped: Bool[np.ndarray, " point"]
-    """Whether a run has converged or been abandoned."""
-    history: tuple[CurvaturePair, ...]
-    """From the oldest to the newest."""
+    They are -inf for the steps before the first.
+    """
 
 
-class OptaxState(NamedTuple):
-    """The state of a run of an optax optimiser."""
+class Runs(NamedTuple):
+    """What the loop carries. The arrays are all NumPy's, or all on the device."""
 
-    points: Points
-    """In the coordinates that the optimiser works in."""
-    recent_values: Float[np.ndarray, "point step"]
-    steps: Int[np.ndarray, " point"]
-    leaves: tuple[NDArray, ...]
-    """The leaves of optax's own state. Their tree structure comes from the optimiser's `init`."""
+    trials: Vectors
+    """The parameters to evaluate next."""
+    memory: PyTree
+    """The optax transformation's own state."""
+    standing: Standing
 
 
-OptimiserState = LbfgsState | OptaxState | None
-"""None before the first step, and always for EM, which carries nothing but its points."""
+class OptimiserState(NamedTuple):
+    """Some of a loop's runs. Dropping runs moves no array, so those on a device stay there."""
+
+    runs: Runs
+    rows: Int[np.ndarray, " point"]
+    """The row of `runs` for each member of the population."""
+    evaluations: int
+    """How many trials each run has had, unless it stopped. It numbers the minibatches."""
+    has_standing: bool = False
+    """If not, the trials are the points to start from, and evaluating them is not a step."""
+
+    def after(self, runs: Runs, evaluations: int) -> "OptimiserState":
+        """The state once so many more evaluations have led to these runs."""
+        return OptimiserState(runs, self.rows, self.evaluations + evaluations, has_standing=True)
+
+    def take(self, members: Int[np.ndarray, " chosen"]) -> "OptimiserState":
+        """The state in which only these members go on."""
+        return self._replace(rows=self.rows[members])
+
+    def on_host(self) -> Runs:
+        """The members' rows alone, as NumPy arrays. A PRNG key becomes its integers."""
+        plain = jax.tree.map(lambda x: jax.random.key_data(x) if is_key(x) else x, self.runs)
+        return jax.tree.map(lambda leaf: leaf[self.rows], jax.device_get(plain))
+
+
+def is_key(leaf: NDArray | jax.ShapeDtypeStruct) -> bool:
+    """Whether it is an array of JAX's PRNG keys, which NumPy cannot hold."""
+    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 class Progress(NamedTuple):
@@ -66,11 +79,16 @@ class Progress(NamedTuple):
     points: Points
     values: Values
     converged: Bool[np.ndarray, " point"]
-    state: OptimiserState
+    state: OptimiserState | None
+    steps: int
+    """How many steps have been taken since the optimiser was called."""
+    recent_values: Float[np.ndarray, "point step"] | None = None
+    """Those of the stopping rule's window, which are -inf for the steps before the first."""
 
 
-Optimiser = Callable[[Points, OptimiserState], Iterator[Progress]]
-"""It starts from the points, or resumes from the state if there is one.
+Optimiser = Callable[[Points, OptimiserState | None, int], Iterator[Progress]]
+"""It takes at most so many steps, from the points or else from the state if there is one.
 
-It yields before its first step and after each step, and ends when all runs have stopped.
+It yields before its first step, and then after each step or, if it is compiled, each dispatch.
+It ends early if all runs have stopped.
 """

@@ -4,7 +4,8 @@ The search is successive halving of restarts (Jamieson and Talwalkar, 2016); see
 `successive_halving`.
 """
 
-from itertools import islice
+from collections import deque
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -12,11 +13,12 @@ import numpy as np
 from jaxtyping import Float
 
 from beliefjax.compute.processes import all_gather
+from beliefjax.compute.profile import profile
 from beliefjax.learn.families.parametric import ParametricFamily
 from beliefjax.learn.information import MAX_PROBED_PARAMETERS
 from beliefjax.learn.objective.posterior import Objective
+from beliefjax.learn.optimisers.ascent import Optimisers
 from beliefjax.learn.optimisers.newton import Refined, refine
-from beliefjax.learn.optimisers.preconditioned import preconditioned_lbfgs
 from beliefjax.learn.points import Point, Points
 from beliefjax.learn.restarts.identity import identity_of
 from beliefjax.learn.restarts.rounds import run_rounds
@@ -27,6 +29,7 @@ from beliefjax.learn.settings import SearchSettings
 SAME_OPTIMUM = 0.01
 """Values of the objective that are this close, in nats, count as one optimum."""
 _PROBE_STEPS = 20
+_MAX_STEPS_IN_FLOAT64 = 500
 
 
 class Shortfalls(NamedTuple):
@@ -65,6 +68,8 @@ def multistart(
     A measured family's `moves` need the log's rows, so its caller gives them.
     """
     state = _run(objective, settings, starts, moves, resume)
+    if not profile().has_float64:
+        state = _in_float64(objective, settings, state)
     finalists, best_of_restart = state.population, state.best_of_restart
     best = finalists.ranking[0]
     point, value = finalists.points[best], finalists.values[best]
@@ -124,6 +129,25 @@ def _run(
     return state
 
 
+def _in_float64(objective: Objective, settings: SearchSettings, state: SearchState) -> SearchState:
+    """The finalists of a device in float32, with the host's values. The best takes its last steps.
+
+    One that ran out of steps takes no more, and one from a user's optimiser is never moved.
+    """
+    points, converged = state.population.points.copy(), state.converged.copy()
+    values = objective(points).values
+    best = np.argmax(values)
+    if converged[best] and not settings.asks_for_optax:
+        lbfgs = Optimisers(objective, 1, compiled=False).lbfgs(settings.tolerance)
+        (last,) = deque(lbfgs(points[best, None], None, _MAX_STEPS_IN_FLOAT64), maxlen=1)
+        points[best], values[best], converged[best] = (
+            last.points[0],
+            last.values[0],
+            last.converged[0],
+        )
+    return replace(state.with_runs_at(points, values), converged=converged)
+
+
 def _best_value(state: SearchState) -> float:
     """The elite's values may be of a sample of the log, so they do not count in the final round."""
     best = state.population.values.max()
@@ -137,8 +161,8 @@ def _verified(objective: Objective, settings: SearchSettings, optimum: Refined) 
     """
     point, value, converged = optimum
     if settings.asks_for_optax and np.isfinite(value):
-        probe = preconditioned_lbfgs(objective, point[None], tolerance=settings.tolerance)
-        *_, last = islice(probe, _PROBE_STEPS)
+        probe = Optimisers(objective, 1, compiled=False).lbfgs(settings.tolerance)
+        *_, last = probe(point[None], None, _PROBE_STEPS)
         converged = bool(last.values[0] < value + SAME_OPTIMUM)
     is_parametric = isinstance(objective.family, ParametricFamily)
     if is_parametric and converged and len(point) <= MAX_PROBED_PARAMETERS:

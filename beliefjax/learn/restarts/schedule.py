@@ -12,8 +12,7 @@ import numpy as np
 from beliefjax.learn.families.measured.family import MeasuredFamily
 from beliefjax.learn.families.tabular import TabularFamily
 from beliefjax.learn.objective.posterior import Objective
-from beliefjax.learn.optimisers.em import em, measured_em
-from beliefjax.learn.optimisers.preconditioned import preconditioned_lbfgs
+from beliefjax.learn.optimisers.ascent import Optimisers, default_optimizer
 from beliefjax.learn.points import Points
 from beliefjax.learn.restarts.rounds import Iteration, Schedule
 from beliefjax.learn.restarts.search_state import Population
@@ -51,9 +50,9 @@ def schedule_for(
     if settings.optimizer is not None:
         return _optax_schedule(objective, settings, restarts)
     if settings.batch_size is not None and settings.batch_size < objective.data.episodes:
-        final = _optax_rung(objective, settings)
+        final = _optax_rung(objective, settings, restarts.size)
     else:
-        lbfgs = partial(preconditioned_lbfgs, objective, tolerance=settings.tolerance)
+        lbfgs = _optimisers(objective, settings, restarts.size).lbfgs(settings.tolerance)
         final = Rung(optimiser=lbfgs, max_steps=settings.steps_or(_LBFGS_STEPS))
     if isinstance(objective.family, MeasuredFamily) and moves is not None:
         return _measured_schedule(objective, objective.family, settings, restarts, moves, final)
@@ -85,10 +84,10 @@ def _default_rungs(objective: Objective, settings: SearchSettings, starts: Point
     objective = _on_sample(
         objective, settings, max(_MIN_SAMPLE_EVENTS, _SAMPLE_EVENTS_PER_ENTRY * entries)
     )
-    lbfgs = partial(preconditioned_lbfgs, objective, tolerance=_coarse_tolerance(objective))
+    optimisers = _optimisers(objective, settings, restarts)
+    lbfgs = optimisers.lbfgs(_coarse_tolerance(objective))
     if isinstance(objective.family, TabularFamily):
-        baum_welch = partial(em, objective, objective.family)
-        rungs = [Rung(optimiser=baum_welch, max_steps=5, surviving_share=0.5)]
+        rungs = [Rung(optimiser=optimisers.em(), max_steps=5, surviving_share=0.5)]
     else:
         rungs = [Rung(optimiser=lbfgs, max_steps=15, surviving_share=0.5)]
     if restarts > 1:
@@ -114,11 +113,14 @@ def _measured_schedule(
     objective = _on_sample(objective, settings, sample_events)
     seconds_per_point = objective.likelihood.seconds_per_point
     tolerance = _coarse_tolerance(objective)
-    baum_welch = partial(measured_em, objective, family)
-    lbfgs = partial(preconditioned_lbfgs, objective, tolerance=tolerance)
+    optimisers = _optimisers(objective, settings, restarts.size)
+    baum_welch, lbfgs = optimisers.em(), optimisers.lbfgs(tolerance)
     if seconds_per_point > _COSTLY_SECONDS_PER_POINT:
         # No run is dropped after EM, since a start whose states are still alike often ends best.
-        lbfgs, max_shortfall = partial(lbfgs, window=4), 0.2 * objective.data.events**0.5
+        lbfgs, max_shortfall = (
+            optimisers.lbfgs(tolerance, window=4),
+            0.2 * objective.data.events**0.5,
+        )
         rungs = [
             Rung(optimiser=baum_welch, max_steps=2),
             Rung(lbfgs, max_steps=7, surviving_share=0.3, min_survivors=2, keeps_state=True),
@@ -151,6 +153,10 @@ def _measured_schedule(
     return schedule._replace(first_population=first_population, iteration=iteration)
 
 
+def _optimisers(objective: Objective, settings: SearchSettings, runs: int) -> Optimisers:
+    return Optimisers(objective, runs, steps=settings.steps)
+
+
 def _on_sample(objective: Objective, settings: SearchSettings, events: int) -> Objective:
     """The objective on about so many events, if the log has more than twice as many."""
     if objective.data.events <= 2 * events:
@@ -168,7 +174,7 @@ def _optax_schedule(
     objective: Objective, settings: SearchSettings, restarts: Population
 ) -> Schedule:
     """One run of the optimiser, in which the population is halved after each 5% of the steps."""
-    whole = _optax_rung(objective, settings)
+    whole = _optax_rung(objective, settings, restarts.size)
     halving = whole._replace(max_steps=whole.max_steps // 20, surviving_share=0.5)
     halvings = min(((restarts.size - 1) // FINALISTS).bit_length(), _MAX_OPTAX_RUNGS)
     final = whole._replace(max_steps=whole.max_steps - halvings * halving.max_steps)
@@ -177,13 +183,9 @@ def _optax_schedule(
     )
 
 
-def _optax_rung(objective: Objective, settings: SearchSettings) -> Rung:
-    # Importing optax takes longer than many a default fit.
-    from beliefjax.learn.optimisers.optax_ascent import OptaxAscent, default_optimizer
-
+def _optax_rung(objective: Objective, settings: SearchSettings, runs: int) -> Rung:
     steps = settings.steps_or(_OPTAX_STEPS)
-    optimiser = OptaxAscent(
-        objective,
+    optimiser = _optimisers(objective, settings, runs).users(
         default_optimizer(steps) if settings.optimizer is None else settings.optimizer,
         batch_size=settings.batch_size,
         tolerance=settings.tolerance,

@@ -7,7 +7,6 @@ The search is successive halving of restarts (Jamieson and Talwalkar, 2016); see
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Bool, Int
 
@@ -53,7 +52,7 @@ class SearchState:
 
     population: Population
     converged: Bool[np.ndarray, " point"]
-    optimiser_state: OptimiserState = None
+    optimiser_state: OptimiserState | None = None
     elite: Population
     """The best runs of the earlier rounds, with at most one for each origin. The best is first."""
     round: int = 0
@@ -82,7 +81,7 @@ class SearchState:
             self,
             population=self.population.take(runs),
             converged=self.converged[runs],
-            optimiser_state=jax.tree.map(lambda leaf: np.asarray(leaf)[runs], self.optimiser_state),
+            optimiser_state=self.optimiser_state and self.optimiser_state.take(runs),
         )
 
     def with_runs_at(self, points: Points, values: Values) -> "SearchState":

@@ -4,13 +4,12 @@ Source: Jamieson and Talwalkar (2016), "Non-stochastic best arm identification a
 optimization". Here each rung has its own optimiser, number of steps and share of survivors, in
 place of an even budget and a half. A rung also has a least number of survivors.
 
-The functions are generators. They yield the state after every step, so that the caller can save it
-or report it, and a search can be resumed from any state that was yielded.
+The functions are generators. They yield the state whenever the optimiser does, so that the caller
+can save it or report it, and a search can be resumed from any state that was yielded.
 """
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
-from itertools import islice
 from typing import NamedTuple
 
 from beliefjax.learn.optimisers.states import Optimiser
@@ -46,17 +45,15 @@ def successive_halving(rungs: Sequence[Rung], state: SearchState) -> Steps:
 
 def run_rung(rung: Rung, state: SearchState) -> Steps:
     """Take the rung's remaining steps, unless all runs stop sooner."""
-    steps_before_rung = state.total_steps - state.step
-    remaining = max(rung.max_steps - state.step, 0)
-    run = rung.optimiser(state.population.points, state.optimiser_state)
-    # An optimiser also yields once before its first step.
-    for step, progress in enumerate(islice(run, remaining + 1), start=state.step):
+    step, total_steps = state.step, state.total_steps
+    remaining = max(rung.max_steps - step, 0)
+    for progress in rung.optimiser(state.population.points, state.optimiser_state, remaining):
         state = replace(
             state.with_runs_at(progress.points, progress.values),
             converged=progress.converged,
             optimiser_state=progress.state,
-            step=step,
-            total_steps=steps_before_rung + step,
+            step=step + progress.steps,
+            total_steps=total_steps + progress.steps,
         )
         yield state
     if rung.exact_values is not None:

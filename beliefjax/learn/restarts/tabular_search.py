@@ -7,6 +7,7 @@ The search is successive halving of restarts (Jamieson and Talwalkar, 2016); see
 import jax.numpy as jnp
 import numpy as np
 
+from beliefjax.compute.profile import on_host
 from beliefjax.data.log import symbol_counts
 from beliefjax.errors import InputError
 from beliefjax.learn.families.tabular import TabularFamily
@@ -38,12 +39,17 @@ def search_tables(
     # All starts have the same zeros, so a log that is impossible at one is impossible at all.
     has_zeros = (family.base == 0).any()
     if has_zeros and objective.value_at(starts[0]) == -np.inf:
-        check_possible(family.build(jnp.asarray(starts[0])), data)
+        _check_possible(family, starts[0], data)
     result = multistart(objective, settings, starts)
     if result.value == -np.inf:
-        check_possible(family.build(jnp.asarray(starts[0])), data)
+        _check_possible(family, starts[0], data)
         raise InputError("the optimiser diverged; try a smaller learning rate")
     return result
+
+
+def _check_possible(family: TabularFamily, point: Point, data: TrainingData) -> None:
+    with on_host():
+        check_possible(family.build(jnp.asarray(point)), data)
 
 
 def _default_restarts(objective: Objective, from_base: bool) -> int:

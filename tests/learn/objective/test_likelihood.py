@@ -9,6 +9,7 @@ from hypothesis import given, strategies
 from numpy.testing import assert_allclose
 
 import beliefjax as bj
+from beliefjax.compute.profile import GPU, assuming
 from beliefjax.learn.families.model_tables import tables_of
 from beliefjax.learn.families.tabular import LogitFamily, TabularFamily
 from beliefjax.learn.objective import jax_engine, routing
@@ -86,16 +87,16 @@ def test_an_accelerator_takes_eight_points_at_once_and_gives_the_same(monkeypatc
         return kernel(points, *rest)
 
     monkeypatch.setattr(jax_engine, "_values_and_gradients", Mock(pinned=lambda: spy))
-    monkeypatch.setattr(jax_engine, "accelerator_memory", lambda: 2**35)
-    assert_same_evaluation(Likelihood(family, data, None)(points), expected)
+    with assuming(GPU):
+        assert_same_evaluation(Likelihood(family, data, None)(points), expected)
     assert widths == {8}
 
 
 def test_the_jax_engine_takes_over_once_compiling_would_have_paid(monkeypatch):
     family, data, points = problem()
     likelihood = Likelihood(family, data, family.layout)
-    # Each point now costs 1.5 s more in NumPy, and compiling costs 6 s.
-    jax_seconds = likelihood.seconds_per_point - 1.5
+    # Each point now costs a quarter of the time for compiling more in NumPy.
+    jax_seconds = likelihood.seconds_per_point - routing._COMPILE_SECONDS / 4
     monkeypatch.setattr(routing, "jax_engine_seconds", lambda *_: jax_seconds)
     before = likelihood(points)
     assert likelihood.uses_numpy_engine

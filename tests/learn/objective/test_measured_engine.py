@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 
 import beliefjax as bj
 from beliefjax.learn.objective.measured_engine import engine
-from beliefjax.learn.optimisers.em import measured_em
+from beliefjax.learn.optimisers.ascent import Optimisers
 from tests.learn.measured_logs import log_likelihood, log_of, table
 
 pytestmark = pytest.mark.filterwarnings("ignore:The spread of")
@@ -50,8 +50,8 @@ def test_the_likelihood_is_that_of_the_model_and_the_gradient_its_slope(case, le
 @pytest.mark.parametrize("case", sorted(CASES.keys() - {"gaps", "logistic", "hazard", "tied"}))
 def test_em_never_loses(case):
     objective, points = problem(case, sizes=(200, 150))
-    run = measured_em(objective, objective.family, points)
-    values = np.array([objective(next(run).points).values for _ in range(8)])
+    run = Optimisers(objective, len(points), compiled=False).em()(points, None, 7)
+    values = np.array([objective(step.points).values for step in run])
     assert (np.diff(values, axis=0) > -1e-2).all()
     assert (values[-1] > values[0] + 1).all()
 

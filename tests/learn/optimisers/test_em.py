@@ -1,12 +1,10 @@
-from itertools import islice
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 from beliefjax.learn.families.tabular import TabularFamily
 from beliefjax.learn.objective.posterior import Objective
-from beliefjax.learn.optimisers.em import em
+from beliefjax.learn.optimisers.ascent import Optimisers
 from beliefjax.learn.training_data import training_data
 from tests import oracle
 
@@ -25,16 +23,16 @@ def expected_counts_by_enumeration(start, transition, emission):
     return counts
 
 
-@pytest.mark.parametrize("engine", ["numpy", "jax"])
+@pytest.mark.parametrize("loop", ["host", "compiled"])
 @pytest.mark.parametrize("concentration", [1, 2.5])
-def test_a_step_normalises_the_expected_counts_and_never_loses(engine, concentration):
+def test_a_step_normalises_the_expected_counts_and_never_loses(loop, concentration):
     rng = np.random.default_rng(0)
     start, transition, emission = (oracle.distributions(rng, s) for s in ((2,), (2, 2), (2, 3)))
     tables = {"start": start, "transition": transition[None], "emission": emission[None]}
     family = TabularFamily.of(tables, discount=0.9, tied=True, prior=concentration)
-    layout = family.layout if engine == "numpy" else None
-    objective = Objective.of(family, training_data(SEQUENCES), layout)
-    steps = list(islice(em(objective, family, family.base[None]), 6))
+    objective = Objective.of(family, training_data(SEQUENCES), family.layout)
+    em = Optimisers(objective, 1, compiled=loop == "compiled").em()
+    steps = [list(em(family.base[None], None, count))[-1] for count in range(6)]
 
     counts = expected_counts_by_enumeration(start, transition, emission)
     for table, count in zip(family.split(steps[1].points[0]).values(), counts, strict=True):

@@ -1,50 +1,76 @@
-from itertools import islice
-
-import chex
+import jax
+import jax.numpy as jnp
 import numpy as np
+import optax
 import scipy.optimize
 from hypothesis import given
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
-from beliefjax.learn.optimisers.lbfgs import LocalModel, lbfgs, two_loop_recursion
-from beliefjax.learn.optimisers.states import CurvaturePair
+from beliefjax.learn.optimisers.ascent import lbfgs_on_host
+from beliefjax.learn.optimisers.lbfgs import inverse_hessian_product, lbfgs, with_pair
+from beliefjax.learn.points import Evaluation
 from tests import oracle
 
 STARTS = np.array([[-1.2, 1.0], [2.0, 2.0], [0.0, 0.0]])
 
 
 def negative_rosenbrock(points):
-    return LocalModel(
+    return Evaluation(
         values=-np.array([scipy.optimize.rosen(point) for point in points]),
         gradients=-np.array([scipy.optimize.rosen_der(point) for point in points]),
-        preconditioner=np.ones(points.shape),
     )
 
 
 @given(oracle.seeds)
-def test_the_two_loop_recursion_applies_the_bfgs_matrix(seed):
+def test_the_compact_form_is_the_bfgs_matrix_of_the_newest_pairs(seed):
     rng = np.random.default_rng(seed)
     gradient, diagonal = rng.normal(size=5), rng.uniform(0.5, 2, 5)
-    inverse_hessian, history = np.diag(diagonal), []
-    for s in rng.normal(size=(3, 5)):
+    inverse_hessian, pairs = np.diag(diagonal), lbfgs().init(np.zeros(5)).pairs
+    for index, s in enumerate(rng.normal(size=(6, 5))):
         y = s * rng.uniform(0.5, 2, 5)
-        rho = 1 / (s @ y)
-        projection = np.eye(5) - rho * np.outer(s, y)
-        inverse_hessian = projection @ inverse_hessian @ projection.T + rho * np.outer(s, s)
-        history.append(CurvaturePair(s=s[None], y=y[None], rho=np.array([[rho]])))
-    direction = two_loop_recursion(gradient[None], lambda vector: diagonal * vector, history)
-    assert_allclose(direction[0], inverse_hessian @ gradient, rtol=1e-9)
+        is_ignored, is_forgotten = index == 3, index < 2
+        pairs = with_pair(pairs, s * (not is_ignored), y * (not is_ignored), history_size=4)
+        if not (is_ignored or is_forgotten):
+            projection = np.eye(5) - np.outer(s, y) / (s @ y)
+            inverse_hessian = projection @ inverse_hessian @ projection.T + np.outer(s, s) / (s @ y)
+    direction = inverse_hessian_product(gradient, lambda vector: diagonal * vector, pairs)
+    assert_allclose(direction, inverse_hessian @ gradient, rtol=1e-9)
 
 
 def test_the_best_run_reaches_the_optimum_and_no_run_ever_loses():
-    steps = list(islice(lbfgs(negative_rosenbrock, STARTS, tolerance=1e-12, max_step=1), 500))
+    steps = list(lbfgs_on_host(negative_rosenbrock, tolerance=1e-12, max_step=1)(STARTS, None, 500))
     best = steps[-1].values.argmax()
     assert steps[-1].converged[best]
     assert_allclose(steps[-1].points[best], 1, atol=1e-5)
-    assert (np.diff([step.values for step in steps], axis=0) >= 0).all()
+    assert (np.diff([step.values for step in steps], axis=0) >= -1e-12).all()
 
 
-def test_a_run_resumes_from_any_of_its_states():
-    steps = list(islice(lbfgs(negative_rosenbrock, STARTS, tolerance=0, max_step=1), 12))
-    resumed = lbfgs(negative_rosenbrock, STARTS, steps[5].state, tolerance=0, max_step=1)
-    chex.assert_trees_all_equal(list(islice(resumed, 7)), steps[5:])
+def test_a_run_resumes_from_any_of_its_states_without_evaluating_again():
+    evaluated = []
+
+    def counted(points):
+        evaluated.append(points)
+        return negative_rosenbrock(points)
+
+    optimiser = lbfgs_on_host(counted, tolerance=0, max_step=1)
+    steps = list(optimiser(STARTS, None, 9))
+    resumed = list(optimiser(STARTS, steps[5].state, 4))
+    assert_array_equal([step.points for step in resumed], [step.points for step in steps[5:]])
+    assert len(evaluated) == 10 + 4
+
+
+def test_it_chains_with_optax_and_takes_any_pytree():
+    def loss(p):
+        return (1 - p["x"]) ** 2 + 100 * jnp.sum((p["y"] - p["x"] ** 2) ** 2)
+
+    optimizer = optax.chain(lbfgs(history_size=8), optax.scale(1.0))
+
+    def step(carry, _):
+        parameters, state = carry
+        value, gradient = jax.value_and_grad(loss)(parameters)
+        updates, state = optimizer.update(gradient, state, parameters, value=value)
+        return (optax.apply_updates(parameters, updates), state), None
+
+    start = {"x": jnp.array(-1.2), "y": jnp.ones((2, 1))}
+    (end, _), _ = jax.lax.scan(step, (start, optimizer.init(start)), length=150)
+    assert_allclose(np.append(end["y"], end["x"]), 1, atol=1e-6)

@@ -9,11 +9,11 @@ from beliefjax.learn.restarts.successive_halving import FINALISTS, Rung
 RESTARTS = Population.of_restarts(np.random.default_rng(0).permutation(40)[:, None] * 1.0)
 
 
-def standing_still(points, state):
+def standing_still(points, state, max_steps):
     """An optimiser for which a point's value is its only coordinate."""
-    while True:
+    for steps in range(max_steps + 1):
         converged = np.zeros(len(points), bool)
-        yield Progress(points=points, values=points[:, 0], converged=converged, state=None)
+        yield Progress(points, values=points[:, 0], converged=converged, state=None, steps=steps)
 
 
 def search(rungs, iteration=None):
