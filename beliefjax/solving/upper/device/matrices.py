@@ -22,11 +22,6 @@ class DenseMatrix(NamedTuple):
     values: Float[Array, "row column"]
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        """The numbers of rows and of columns."""
-        return self.values.shape
-
-    @property
     def nnz(self) -> int:
         """The number of stored entries."""
         return self.values.size
