@@ -15,7 +15,7 @@ This module only steers. The steps run where the graph lives: in `host_search` o
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import numpy as np
