@@ -20,9 +20,9 @@ import beliefjax as bj
 from beliefjax.compute.arrays import einsum
 from beliefjax.solving.budget import WorkBudget
 from beliefjax.solving.initial_bounds import InitialBounds
-from beliefjax.solving.lower.alpha_vectors import AlphaVectorSet
 from beliefjax.solving.lower.controller import Controller
 from beliefjax.solving.lower.fast.batched_backup import batched_backup
+from beliefjax.solving.lower.store import HostStore
 from beliefjax.solving.momdp.block_model import BlockModel
 from beliefjax.solving.momdp.layout import BeliefPoints
 from beliefjax.solving.momdp.sparse_model import SparseModel
@@ -76,14 +76,13 @@ def backing_up(states: int, vectors: int, count: int = 1024) -> float:
     controller = Controller(
         visible=zeros, action=zeros, next_node=zeros[:, None], values=values, witness=witness
     )
-    alpha_vectors = AlphaVectorSet(blocks, controller, precision=1e-4)
+    store = HostStore(blocks, bounds, random, exploration=0)
+    alpha_vectors = store.vector_set(controller, precision=1e-4)
     points = BeliefPoints(np.zeros(count, int), random.dirichlet(np.ones(states), count))
 
     def job() -> np.ndarray:
         with jax.enable_x64(True), threadpool_limits(1, "blas"), budget.active():
-            return batched_backup(
-                blocks, bounds, alpha_vectors, points, 0, blocks.keys(points)
-            ).value
+            return batched_backup(store, alpha_vectors, points, 0, store.keys(points)).value
 
     operations = count * ACTIONS * 2 * states * (states + OBSERVATIONS * vectors)
     result, reached = share(f"backup, {states} states, {vectors:,} vectors", job, operations)

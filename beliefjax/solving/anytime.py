@@ -5,6 +5,9 @@ either may finish long before the other, and the exact solver may never finish a
 
 The first is point-based policy iteration with an upper bound, and the second is incremental
 pruning.
+
+An accelerator takes the point-based solver of a large model. If it has only float32, the host
+resumes from its solution once that precision is used up.
 """
 
 from collections import deque
@@ -12,17 +15,19 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
+from beliefjax.compute.profile import on_host, profile
 from beliefjax.model.pomdp import POMDP
 from beliefjax.planning import costs
-from beliefjax.solving.budget import active_budget
+from beliefjax.solving.budget import active_budget, uncharged
 from beliefjax.solving.exact.value_iteration import ExactSolver
 from beliefjax.solving.export import to_policies, trivial_solution
 from beliefjax.solving.initial_bounds import InitialBounds
 from beliefjax.solving.lower.blind import blind_controller
 from beliefjax.solving.lower.controller import Controller
-from beliefjax.solving.momdp.block_model import BlockModel
+from beliefjax.solving.momdp.block_model import BlockModel, discounted_steps
 from beliefjax.solving.momdp.blocks import find_blocks
 from beliefjax.solving.momdp.sparse_model import SparseModel
 from beliefjax.solving.point_based import PointBasedSolver
@@ -33,6 +38,11 @@ _INITIAL_ERROR = 1 / 64
 """The share of the target gap that the initial bounds may lose to rough iteration."""
 _MAX_IDLE_ROUNDS = 300
 _RELATIVE_PRECISION = 2.0**-46
+_FLOAT32_PRECISION = 2.0**-17
+_FLOAT32_MAGNITUDES = (1e-12, 1e12)
+"""Values must be of such a size for a float32 device, which also forms their squares."""
+_MIN_DEVICE_STATES = 128
+"""A smaller model is solved on the host before a device's kernels would have compiled."""
 _STALL_ROUNDS, _STALL_RATIO = 30, 0.9
 """A gap has stalled if it is over this share of what it was so many rounds ago."""
 _MAX_SNAPSHOT_ENTRIES = 2**22
@@ -64,7 +74,7 @@ class Bounds(NamedTuple):
 
 def _bounds_of(solver: ExactSolver | PointBasedSolver) -> Bounds:
     offset = solver.model.value_offsets[0]
-    return Bounds(lower=solver.best.value + offset, upper=solver.upper + offset)
+    return Bounds(lower=solver.lower + offset, upper=solver.upper + offset)
 
 
 class AnytimeRun:
@@ -99,15 +109,23 @@ class AnytimeRun:
         """Solve until the active budget interrupts; or else return "gap" or "precision"."""
         if not exact and self._fallback.lower >= self._fallback.upper:
             return "gap"
-        sparse = SparseModel.of(self._model).without_large_offset()
-        rounds = self._point_based_rounds(partial(self._start_point_based, sparse))
-        interleaving = _EXACT_REQUESTED if exact else _EXACT_NOT_REQUESTED
-        if sparse.states <= interleaving.most_states:
-            self._interleave_exact(sparse, rounds, interleaving)
-        else:
-            while self._advance(rounds):
-                pass
-        return "gap" if self._exact_finished or self._gap_is_closed() else "precision"
+        with on_host():
+            sparse = SparseModel.of(self._model).without_large_offset()
+        if not exact and self._suits_device(sparse):
+            self._run_on_device(sparse)
+            if profile().has_float64 or self._gap_is_closed():
+                return self._reason_to_stop()
+            self._fallback = self.solution("interrupt", self._fallback.trace)
+            self._point_based = None
+        with on_host():
+            self._run_on_host(sparse, _EXACT_REQUESTED if exact else _EXACT_NOT_REQUESTED)
+        return self._reason_to_stop()
+
+    def prove(self) -> None:
+        """Bring `bounds` up to date with what a float32 device has found. No limit stops it."""
+        if self._point_based is not None:
+            with uncharged(), jax.enable_x64(profile().has_float64):
+                self._point_based.lower_bound.prove()
 
     def solution(self, stopped: str, trace: np.ndarray) -> Solution:
         """The tightest bounds, with the best policy."""
@@ -116,12 +134,14 @@ class AnytimeRun:
             policy, graph = self._fallback.policy, self._fallback.graph
             state = resume_state(self._fallback)
         else:
-            policy, graph, witness = to_policies(
-                self._model, solver.model, solver.bounds, solver.best.controller
-            )
             upper_points = None
-            if isinstance(solver, PointBasedSolver):
-                upper_points = solver.upper_bound.snapshot(self._snapshot_size(solver))
+            with jax.enable_x64(profile().has_float64):
+                controller = solver.best.controller
+                if isinstance(solver, PointBasedSolver):
+                    upper_points = solver.upper_bound.snapshot(self._snapshot_size(solver))
+            policy, graph, witness = to_policies(
+                self._model, solver.model, solver.bounds, controller
+            )
             state = save_progress(solver.model, witness, upper_points)
         lower, upper = self.bounds
         solution = Solution(
@@ -135,6 +155,32 @@ class AnytimeRun:
         )
         return with_names(with_resume_state(solution, state), self._model)
 
+    def _suits_device(self, sparse: SparseModel) -> bool:
+        magnitude = (
+            np.abs(sparse.reward).max() * discounted_steps(sparse.discount, self._horizon)[0]
+        )
+        least, most = _FLOAT32_MAGNITUDES
+        in_range = profile().has_float64 or least < magnitude < most
+        return profile().is_accelerator and sparse.states >= _MIN_DEVICE_STATES and in_range
+
+    def _run_on_device(self, sparse: SparseModel) -> None:
+        has_float64 = profile().has_float64
+        with jax.enable_x64(has_float64):
+            solver = self._start_point_based(sparse, on_device=True)
+            precision = _RELATIVE_PRECISION if has_float64 else _FLOAT32_PRECISION
+            rounds = self._point_based_rounds(lambda: solver, precision)
+            while self._advance(rounds) and solver.gap > self._gap:
+                pass
+            solver.lower_bound.prove()
+
+    def _run_on_host(self, sparse: SparseModel, interleaving: _Interleaving) -> None:
+        rounds = self._point_based_rounds(partial(self._start_point_based, sparse))
+        if sparse.states <= interleaving.most_states:
+            self._interleave_exact(sparse, rounds, interleaving)
+        else:
+            while self._advance(rounds):
+                pass
+
     def _snapshot_size(self, solver: PointBasedSolver) -> int:
         return _MAX_SNAPSHOT_ENTRIES // solver.model.width
 
@@ -144,10 +190,13 @@ class AnytimeRun:
             return self._exact
         least = self._fallback.lower - _RELATIVE_PRECISION * abs(self._fallback.lower)
         solvers = [solver for solver in self._solvers() if _bounds_of(solver).lower >= least]
-        return max(solvers, key=lambda solver: solver.best.value, default=None)
+        return max(solvers, key=lambda solver: solver.lower, default=None)
 
     def _solvers(self) -> list[ExactSolver | PointBasedSolver]:
         return [solver for solver in (self._exact, self._point_based) if solver is not None]
+
+    def _reason_to_stop(self) -> str:
+        return "gap" if self._exact_finished or self._gap_is_closed() else "precision"
 
     def _gap_is_closed(self) -> bool:
         lower, upper = self.bounds
@@ -157,27 +206,31 @@ class AnytimeRun:
         """Run one point-based round, and say whether more are needed and could help."""
         return next(rounds, False) and not self._gap_is_closed()
 
-    def _point_based_rounds(self, start: Callable[[], PointBasedSolver]) -> Iterator[bool]:
+    def _point_based_rounds(
+        self, start: Callable[[], PointBasedSolver], precision: float = _RELATIVE_PRECISION
+    ) -> Iterator[bool]:
         """Yields True before each round, and ends when rounding leaves nothing to gain."""
         solver = start()
         idle_rounds, gaps = 0, deque[float](maxlen=_STALL_ROUNDS)
         while idle_rounds < _MAX_IDLE_ROUNDS:
             gap = solver.gap
-            if not gap > _RELATIVE_PRECISION * abs(_bounds_of(solver).upper):
+            if not gap > precision * abs(_bounds_of(solver).upper):
                 return
             # Each backup is rounded, and those errors may add up over the effective horizon.
             lower, upper = self.bounds
-            gaps.append(upper - lower)
+            gaps.append(min(upper - lower, gap))
             is_stalled = len(gaps) == _STALL_ROUNDS and gaps[-1] > _STALL_RATIO * gaps[0]
-            rounding = _RELATIVE_PRECISION * abs(solver.upper)
+            rounding = precision * abs(solver.upper)
             if is_stalled and solver.model.error_per_step(gaps[-1]) <= rounding:
                 return
             yield True
             solver.run_round()
             idle_rounds = 0 if solver.gap < gap else idle_rounds + 1
 
-    def _start_point_based(self, sparse: SparseModel) -> PointBasedSolver:
-        model = BlockModel(sparse, find_blocks(sparse), self._horizon)
+    def _start_point_based(
+        self, sparse: SparseModel, *, on_device: bool = False
+    ) -> PointBasedSolver:
+        model = BlockModel(sparse, find_blocks(sparse), self._horizon, on_device=on_device)
         return self._resume_point_based(model, load_progress(model, self._fallback))
 
     def _resume_point_based(

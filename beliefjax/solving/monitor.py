@@ -1,6 +1,7 @@
 """Following a run of the solver: the trace of its bounds, and the calls of the user's functions.
 
-It only reads the run, so it changes nothing that the solver computes.
+It only reads the run, so it changes nothing that the solver computes. At most it has a float32
+device's lower bound proved sooner.
 """
 
 import time
@@ -56,6 +57,7 @@ class Monitor:
 
     def solution(self, run: AnytimeRun, seconds: float, stopped: str) -> Solution:
         """The run's solution so far, with the trace up to this moment."""
+        run.prove()
         return run.solution(stopped, np.array([*self._trace, _TraceRow(seconds, *run.bounds)]))
 
 

@@ -6,12 +6,15 @@ its work. The bounds also guide each other: the lower rules out actions for the 
 proposes beliefs for the lower.
 """
 
+from typing import Any
+
 import numpy as np
 
 from beliefjax.solving.budget import active_budget
 from beliefjax.solving.initial_bounds import InitialBounds
 from beliefjax.solving.lower.controller import Controller, ValuedController
 from beliefjax.solving.lower.policy_iteration import LowerBound
+from beliefjax.solving.lower.store import HostStore, Store
 from beliefjax.solving.lower.trials import EXPLORATION
 from beliefjax.solving.momdp.block_model import BlockModel
 from beliefjax.solving.upper.gap_search import UpperBound
@@ -22,6 +25,8 @@ _SWEEP_SHARE = (0.65, 0.85)
 """The share of the lower bound's work that goes to sweeps, which keep the controller small."""
 _SWEEP_SHARE_AFTER_FAILURE = (0.3, 0.7)
 """The same, while sweeps are failing to replace old nodes."""
+_PROOF_SPACING = 2
+"""A float32 device's lower bound is proved whenever the work has grown by this factor."""
 
 
 class _ProportionalShare:
@@ -44,6 +49,17 @@ class _ProportionalShare:
         self._owed_to_second += work * (float(np.clip(share, *share_limits)) - was_second)
 
 
+def _store(
+    model: BlockModel, bounds: InitialBounds, rng: np.random.Generator, exploration: float
+) -> Store[Any]:
+    if model.device is None:
+        return HostStore(model, bounds, rng, exploration)
+    # A solve on the host starts sooner without it.
+    from beliefjax.solving.lower.device.store import DeviceStore
+
+    return DeviceStore(model, bounds, rng, exploration)
+
+
 class PointBasedSolver:
     """Both bounds, which are valid wherever the work is interrupted."""
 
@@ -61,16 +77,22 @@ class PointBasedSolver:
         if relaxed is not None:
             # A random action often undoes a long run, so a trial takes only about two.
             exploration = min(EXPLORATION, 2 * model.error_per_step(1))
-        self.lower_bound = lower = LowerBound(model, bounds, start, rng, exploration)
+        self.lower_bound = lower = LowerBound(_store(model, bounds, rng, exploration), start)
         above = relaxed or (model, bounds)
         self.upper_bound = UpperBound(*above, lower.vectors, measured=relaxed is not None)
         self._lower_or_upper = _ProportionalShare()
         self._trials_or_sweep = _ProportionalShare()
+        self._next_proof = 0.0
 
     @property
     def best(self) -> ValuedController:
         """The best controller so far, and its value at the start."""
         return self.lower_bound.best
+
+    @property
+    def lower(self) -> float:
+        """The lower bound at the start."""
+        return self.lower_bound.value
 
     @property
     def upper(self) -> float:
@@ -79,8 +101,8 @@ class PointBasedSolver:
 
     @property
     def gap(self) -> float:
-        """The distance between the bounds at the start."""
-        return self.upper - self.best.value
+        """The distance between the bounds at the start, were the best controller proved."""
+        return self.upper - self.lower_bound.found.value
 
     def run_round(self) -> None:
         """One round, of whichever kind is due."""
@@ -91,16 +113,23 @@ class PointBasedSolver:
         else:
             self._raise_lower_bound(gap)
         self._lower_or_upper.record(1 - self.gap / gap, budget.spent - spent, _UPPER_SHARE)
+        if budget.spent > self._next_proof:
+            self.lower_bound.prove()
+            self._next_proof = _PROOF_SPACING * budget.spent
 
     def _raise_lower_bound(self, gap: float) -> None:
         lower, budget = self.lower_bound, active_budget()
-        value, spent, is_sweep = lower.best.value, budget.spent, self._trials_or_sweep.second_is_due
+        value, spent, is_sweep = (
+            lower.found.value,
+            budget.spent,
+            self._trials_or_sweep.second_is_due,
+        )
         if is_sweep:
             guides = self.upper_bound.important_points(32 + lower.controller.size // 2)
             lower.pbvi_sweep(guides.points, guides.occupancy, gap)
         else:
             lower.trial_backups(gap)
-        gain = (lower.best.value - value) / gap
+        gain = (lower.found.value - value) / gap
         # A sweep can be slow, so none falls due while each round of trials closes half the gap.
         if is_sweep or gain < 0.5:
             limits = _SWEEP_SHARE_AFTER_FAILURE if lower.failed_replacements else _SWEEP_SHARE

@@ -19,12 +19,12 @@ from dataclasses import replace
 from functools import partial
 from itertools import count
 
-import jax
 import numpy as np
 import scipy.sparse
 from jaxtyping import Int
 from scipy.sparse import csr_array
 
+from beliefjax.compute.profile import on_host
 from beliefjax.model.pomdp import POMDP
 from beliefjax.planning import costs
 from beliefjax.planning.measurements.experiments import Experiments, Sample
@@ -72,7 +72,7 @@ class RefiningRun(AnytimeRun):
         seed: int,
         earlier: Solution | None,
     ) -> None:
-        with jax.enable_x64(True):
+        with on_host():
             self._experiments = Experiments.of(model)
             coarse = self._experiments.coarse_model(np.float64)
         super().__init__(coarse, fingerprint, horizon, gap, seed, earlier)
@@ -84,6 +84,10 @@ class RefiningRun(AnytimeRun):
         """As for symbols. With no time limit it may also return "stalled"."""
         if self._experiments.exact:
             return super().run(exact=exact)
+        with on_host():
+            return self._run_stages()
+
+    def _run_stages(self) -> str:
         if self._fallback.lower >= self._fallback.upper:
             return "gap"
         budget, gaps = active_budget(), deque[float](maxlen=_STALL_STAGES + 1)

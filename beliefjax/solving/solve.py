@@ -79,12 +79,16 @@ def solve(
     kind_of_run = solving.RefiningRun if model.channels else AnytimeRun
     run = kind_of_run(model, model_fingerprint, horizon, gap, seed, resume)
 
-    with jax.enable_x64(True), _one_blas_thread(), budget.active():
+    with _one_blas_thread(), budget.active():
         try:
             stopped = run.run(exact=exact)
         except LimitReached as reached:
             stopped = reached.limit
         except MemoryError:
+            stopped = "memory"
+        except jax.errors.JaxRuntimeError as error:
+            if "RESOURCE_EXHAUSTED" not in str(error):
+                raise
             stopped = "memory"
         except KeyboardInterrupt:
             stopped = "interrupt"

@@ -114,6 +114,11 @@ class ExactSolver:
         else:
             self.steps = self._backward_induction(model.horizon)
 
+    @property
+    def lower(self) -> float:
+        """The lower bound at the start."""
+        return self.best.value
+
     def _valued(self, controller: Controller) -> ValuedController:
         return ValuedController(value=start_value(self.model, controller), controller=controller)
 

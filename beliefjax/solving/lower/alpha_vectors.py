@@ -46,7 +46,7 @@ class AlphaVectorSet:
 
         self._index, self._table = BestAlphaIndex(), GrowingTable()
         self._uploaded: dict[int, Array] = {}
-        self.add(controller.visible, controller.values)
+        self.add(controller)
 
     def __len__(self) -> int:
         return len(self._table)
@@ -56,10 +56,11 @@ class AlphaVectorSet:
         """Each node's vector."""
         return self._table.values
 
-    def add(self, visible: np.ndarray, values: Float[np.ndarray, "node width"]) -> None:
+    def add(self, nodes: Controller) -> None:
         """Add the vectors of more nodes."""
-        self._table.append(values=values)
-        self._index.add(visible, (values - self._centres[visible]).astype(self._dtype))
+        self._table.append(values=nodes.values)
+        centred = nodes.values - self._centres[nodes.visible]
+        self._index.add(nodes.visible, centred.astype(self._dtype))
 
     def best(self, points: BeliefPoints) -> BestNodes:
         """argmax_n b · α_n and its value, at each point."""

@@ -103,7 +103,9 @@ def start_nodes(model: BlockModel, controller: Controller) -> Int[np.ndarray, " 
         return candidates[index.search(model.roots.visible, model.roots.belief)[:, 0]]
 
 
-def start_value(model: BlockModel, controller: Controller) -> float:
-    """max_n b · α_n, averaged over the roots b."""
-    vectors = controller.values[start_nodes(model, controller)]
+def start_value(
+    model: BlockModel, controller: Controller, nodes: np.ndarray | None = None
+) -> float:
+    """max_n b · α_n, averaged over the roots b. `nodes` may give the `start_nodes`."""
+    vectors = controller.values[start_nodes(model, controller) if nodes is None else nodes]
     return float(model.root_probabilities @ (vectors * model.roots.belief).sum(axis=1))

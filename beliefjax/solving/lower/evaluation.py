@@ -23,7 +23,7 @@ from beliefjax.solving.lower.fast.controller_operator import (
 )
 from beliefjax.solving.momdp.block_model import BlockModel
 from beliefjax.solving.numerics.bicgstab import LinearMap
-from beliefjax.solving.numerics.fixed_points import evaluate_from_below
+from beliefjax.solving.numerics.fixed_points import evaluate_from_below, shortfall
 
 
 def evaluate_controller(
@@ -52,6 +52,23 @@ def evaluate_controller(
     return controller._replace(values=values)
 
 
+def proved(model: BlockModel, bounds: InitialBounds, controller: Controller) -> Controller:
+    """With vectors that are only estimates made to keep the invariant, by one backup of each."""
+    if model.horizon is not None:
+        return evaluate_controller(model, bounds, controller, error=0)
+    reserve(48 * controller.values.size)
+    values = back_up_nodes(model, controller, controller.values)
+    values -= shortfall((values - controller.values).min(), model.discount)
+    return controller._replace(values=np.maximum(values, bounds.worst[controller.visible]))
+
+
+def split_edges(nodes: Controller, fixed: int) -> tuple[Controller, Controller]:
+    """The nodes with only their edges to fixed nodes; and with only the others, renumbered."""
+    is_inner = nodes.next_node >= fixed
+    outer = nodes._replace(next_node=np.where(is_inner, NO_NODE, nodes.next_node))
+    return outer, nodes._replace(next_node=np.where(is_inner, nodes.next_node - fixed, NO_NODE))
+
+
 def _solve_system(
     model: BlockModel,
     nodes: Controller,
@@ -61,9 +78,7 @@ def _solve_system(
     layers: list[slice] | None,
 ) -> Float[np.ndarray, "node width"]:
     """The values of `nodes`. Their rewards and their edges to fixed nodes make up the constant."""
-    is_inner = nodes.next_node >= fixed
-    outer = nodes._replace(next_node=np.where(is_inner, NO_NODE, nodes.next_node))
-    inner = nodes._replace(next_node=np.where(is_inner, nodes.next_node - fixed, NO_NODE))
+    outer, inner = split_edges(nodes, fixed)
     constant = back_up_nodes(model, outer, all_values)
 
     linear: LinearMap

@@ -12,30 +12,23 @@ Ours has two kinds of round:
 
 Neither tests for dominance before it redirects an edge. It evaluates the result instead, and keeps
 that only if its value at the start is high enough.
+
+The beliefs and vectors are in a `Store`, on the host or on a device, and are never read here.
 """
 
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int, UInt64
 
 from beliefjax.policies.controllers import NO_NODE
 from beliefjax.solving.budget import active_budget, reserve
-from beliefjax.solving.initial_bounds import InitialBounds
-from beliefjax.solving.lower.alpha_vectors import AlphaVectorSet
-from beliefjax.solving.lower.controller import (
-    Controller,
-    ValuedController,
-    start_nodes,
-    start_value,
-)
-from beliefjax.solving.lower.evaluation import evaluate_controller
+from beliefjax.solving.lower.controller import Controller, ValuedController, start_value
+from beliefjax.solving.lower.evaluation import proved
 from beliefjax.solving.lower.fast.batched_backup import Backups, batched_backup, with_best_edges
-from beliefjax.solving.lower.fast.controller_operator import back_up_nodes
-from beliefjax.solving.lower.trials import EXPLORATION, TrialSampler
-from beliefjax.solving.momdp.block_model import BlockModel
+from beliefjax.solving.lower.store import Store, Vectors
 from beliefjax.solving.momdp.layout import BeliefPoints
 from beliefjax.solving.numerics.top_k import top_k
 
@@ -71,34 +64,54 @@ class _Grown(NamedTuple):
     best_at_point: Int[np.ndarray, " point"]
 
 
-class LowerBound:
-    """The working controller, and the best that has been found."""
+class LowerBound(Generic[Vectors]):
+    """The working controller, and the best that has been found. Both are stored."""
 
-    best: ValuedController
-    """It is replaced in one assignment, so it is whole wherever the work is interrupted."""
+    found: ValuedController
+    """The best. It is replaced in one assignment, so no interruption leaves it half made."""
     controller: Controller
-    vectors: AlphaVectorSet
+    vectors: Vectors
     failed_replacements: int
     """The number of consecutive sweeps in which replacing the old nodes lost too much."""
 
-    def __init__(
-        self,
-        model: BlockModel,
-        bounds: InitialBounds,
-        start: Controller,
-        rng: np.random.Generator,
-        exploration: float = EXPLORATION,
-    ) -> None:
-        self._model, self._bounds = model, bounds
-        self._trials = TrialSampler(model, bounds, rng, exploration)
-        self._uniform_points = model.uniform(np.arange(model.visible_states))
+    def __init__(self, store: Store[Vectors], start: Controller) -> None:
+        self._store = store
+        self._model = model = store.model
+        self._roots = self._stored(model.roots)
+        self._uniform_points = self._stored(model.uniform(np.arange(model.visible_states)))
         self._recent_points: list[BeliefPoints] = []
         self._round = 0
         self._next_replacement_round = 0
-        self._error = 0.0
+        self._proved = ValuedController(value=start_value(model, start), controller=start)
+        upper = model.root_probabilities @ store.bounds.upper(model.roots)
+        self._error = _EVALUATION_ERROR * (upper - self._proved.value)
         self.failed_replacements = 0
-        self.best = ValuedController(value=-np.inf, controller=start)
-        self._adopt(start)
+        stored = start._replace(values=store.put(start.values), witness=store.put(start.witness))
+        self.found = ValuedController(value=-np.inf, controller=stored)
+        self._adopt(stored)
+        self._last_proved: ValuedController | None = None
+
+    @property
+    def value(self) -> float:
+        """A true lower bound at the start. If the store is float32, it rises only by `prove`."""
+        return (self.found if self._store.is_float64 else self._proved).value
+
+    @property
+    def best(self) -> ValuedController:
+        """The controller that earns `value`, on the host."""
+        if not self._store.is_float64:
+            return self._proved
+        return self.found._replace(controller=self._fetched(self.found.controller))
+
+    def prove(self) -> None:
+        """If the store is float32, check in float64 what the best controller earns."""
+        model, found = self._model, self.found
+        if self._store.is_float64 or found is self._last_proved:
+            return
+        controller = proved(model, self._store.bounds, self._fetched(found.controller))
+        if (value := start_value(model, controller)) > self._proved.value:
+            self._proved = ValuedController(value=value, controller=controller)
+        self._last_proved = found
 
     def trial_backups(self, gap: float) -> None:
         """One round of backups along sampled trials, from their last step to their first."""
@@ -109,7 +122,7 @@ class LowerBound:
             layer = self._improving_nodes(points, vectors)
             if layer.size:
                 layers.append(layer)
-                vectors.add(layer.visible, layer.values)
+                vectors.add(layer)
         self._adopt(old.extended(*layers))
         if self._model.horizon is None and self._value - old_value > 1e-3 * gap:
             self._close_loops(old, [layer.size for layer in layers], vectors)
@@ -118,12 +131,13 @@ class LowerBound:
     def pbvi_sweep(self, guides: BeliefPoints, occupancy: np.ndarray, gap: float) -> None:
         """One round of simultaneous backups: at witnesses, roots, sampled beliefs and `guides`.
 
-        The guides are beliefs that matter to the upper bound, with their occupancy under it.
+        The guides are beliefs that matter to the upper bound, with their occupancy under it. They
+        are not stored yet.
         """
         model, old_count = self._model, self.controller.size
         beliefs = self._belief_set(guides, occupancy, gap)
         backups = batched_backup(
-            model, self._bounds, self.vectors, beliefs.points, self._least_gain, beliefs.keys
+            self._store, self.vectors, beliefs.points, self._least_gain, beliefs.keys
         )
         grown = self._grow(beliefs, backups)
 
@@ -133,20 +147,19 @@ class LowerBound:
         )
         needed = np.concatenate([replacement, grown.best_at_point[beliefs.weight > 0]])
         promised = model.root_probabilities @ backups.value[beliefs.root_rows]
-        required = (self.best.value + promised) / 2 - _SETBACK * gap
+        required = (self.found.value + promised) / 2 - _SETBACK * gap
         result = self._try_replacing(grown.controller, replacement, needed, required)
         if result is None:
             distinct = grown.controller.reachable_part(grown.first_duplicate)
-            result = evaluate_controller(
-                model, self._bounds, distinct, self._error, fixed=old_count
-            )
+            result = self._store.evaluate(distinct, self._error, old_count, None)
         self._adopt(result)
         self._prune(beliefs.points.take(beliefs.weight > 0))
 
     @property
     def recent_points(self) -> BeliefPoints:
-        """The roots, and the beliefs of the last few rounds."""
-        return BeliefPoints.concatenate(self._model.roots, *self._recent_points)
+        """The roots, and the beliefs of the last few rounds, on the host."""
+        visible, stored = BeliefPoints.concatenate(self._roots, *self._recent_points)
+        return BeliefPoints(visible=visible, belief=self._store.get(stored))
 
     # Steps of both kinds of round
 
@@ -154,25 +167,41 @@ class LowerBound:
     def _least_gain(self) -> float:
         return self._model.error_per_step(self._error)
 
+    def _stored(self, points: BeliefPoints) -> BeliefPoints:
+        return points._replace(belief=self._store.put(points.belief))
+
+    def _fetched(self, nodes: Controller) -> Controller:
+        get = self._store.get
+        return nodes._replace(values=get(nodes.values), witness=get(nodes.witness))
+
     def _begin_round(self, gap: float, extra_points: int) -> list[BeliefPoints]:
-        """Set the round's tolerance, and sample its trials."""
+        """Free what the last round left, set this one's tolerance, and sample its trials."""
+        controllers = (self.controller, self.found.controller)
+        self._store.keep_only(
+            *(rows for nodes in controllers for rows in (nodes.values, nodes.witness)),
+            *(
+                points.belief
+                for points in (self._roots, self._uniform_points, *self._recent_points)
+            ),
+        )
         self._round += 1
         self._error = _EVALUATION_ERROR * gap
         count = extra_points + self.controller.size // 2 + 8 * self._round
-        return self._trials.sample(count, self.controller, self.vectors, self._error)
+        return self._store.sample_trials(count, self.controller, self.vectors, self._error)
 
     def _adopt(self, controller: Controller) -> None:
-        self.controller, self._value = controller, start_value(self._model, controller)
-        if self._value >= self.best.value:
-            self.best = ValuedController(value=self._value, controller=controller)
-        self.vectors = AlphaVectorSet(self._model, controller, precision=self._least_gain)
+        self.controller = controller
+        self._start_nodes, self._value = self._store.start(controller)
+        if self._value >= self.found.value:
+            self.found = ValuedController(value=self._value, controller=controller)
+        self.vectors = self._store.vector_set(controller, precision=self._least_gain)
 
     def _prune(self, points: BeliefPoints) -> None:
         """Keep the nodes that were lately the best, one for each visible state, and successors."""
         self._recent_points = [points, *self._recent_points[: _ROUNDS_REMEMBERED - 1]]
         batches = (*self._recent_points, self._uniform_points)
-        useful = [self.vectors.best(batch).node for batch in batches]
-        useful.append(start_nodes(self._model, self.controller))
+        useful = [self._store.best(self.vectors, batch).node for batch in batches]
+        useful.append(self._start_nodes)
         self._adopt(self.controller.reachable_part(np.concatenate(useful)))
 
     def _evaluate_candidate(
@@ -183,38 +212,28 @@ class LowerBound:
         layers: list[slice] | None = None,
     ) -> Controller | None:
         """The evaluated controller; or None if that is slow, or it earns less than `required`."""
-        model, budget = self._model, active_budget()
-        evaluate = partial(
-            evaluate_controller,
-            model,
-            self._bounds,
-            candidate,
-            self._error,
-            fixed=fixed,
-            layers=layers,
-        )
+        store, budget = self._store, active_budget()
+        evaluate = partial(store.evaluate, candidate, self._error, fixed, layers)
         result = budget.attempt(evaluate, allowance=0.3 + 0.3 * budget.spent)
-        return result if result is not None and start_value(model, result) >= required else None
+        return result if result is not None and store.start(result)[1] >= required else None
 
     # Steps of `trial_backups`
 
-    def _improving_nodes(self, points: BeliefPoints, vectors: AlphaVectorSet) -> Controller:
+    def _improving_nodes(self, points: BeliefPoints, vectors: Vectors) -> Controller:
         """The distinct nodes, with their values, that backups at these points add."""
-        model = self._model
-        backups = batched_backup(model, self._bounds, vectors, points, self._least_gain)
+        store = self._store
+        backups = batched_backup(store, vectors, points, self._least_gain)
         nodes = backups.nodes.take(backups.gain > 0)
         if not nodes.size:
             return nodes
-        nodes = with_best_edges(model, vectors, nodes, nodes.next_node == NO_NODE)
+        nodes = with_best_edges(store, vectors, nodes, nodes.next_node == NO_NODE)
         nodes = nodes.take(np.unique(nodes.first_duplicate()))
-        return nodes._replace(values=back_up_nodes(model, nodes, vectors.values))
+        return nodes._replace(values=store.back_up(nodes, vectors))
 
-    def _close_loops(
-        self, old: Controller, layer_sizes: list[int], vectors: AlphaVectorSet
-    ) -> None:
+    def _close_loops(self, old: Controller, layer_sizes: list[int], vectors: Vectors) -> None:
         """The chains of new nodes end in old ones. Try leading them back to new ones instead."""
         new = self.controller.take(slice(old.size, None))
-        new = with_best_edges(self._model, vectors, new, new.next_node < old.size)
+        new = with_best_edges(self._store, vectors, new, new.next_node < old.size)
         layers = None
         if len(layer_sizes) > _GAUSS_SEIDEL_LAYERS:
             layers = [slice(*ends) for ends in pairwise(np.cumsum([0, *layer_sizes]).tolist())]
@@ -228,9 +247,11 @@ class LowerBound:
         model, old = self._model, self.controller
         sampled = BeliefPoints.concatenate(*self._begin_round(gap, _SWEEP_TRIAL_POINTS))
         reserve(64 * (2 * old.size + guides.size) * model.width)
-        points = BeliefPoints.concatenate(old.witness_points, model.roots, sampled, guides)
+        points = BeliefPoints.concatenate(
+            old.witness_points, self._roots, sampled, self._stored(guides)
+        )
         keys, first, distinct = np.unique(
-            model.keys(points), return_index=True, return_inverse=True
+            self._store.keys(points), return_index=True, return_inverse=True
         )
         order = np.argsort(points.visible[first], kind="stable")
         witness_rows, other_rows = np.split(np.argsort(order)[distinct], [old.size])
@@ -260,7 +281,7 @@ class LowerBound:
         everything = old.extended(backups.nodes)
         kept = everything.reachable(wanted)
         grown = everything.restricted(kept)
-        grown = with_best_edges(self._model, self.vectors, grown, grown.next_node == NO_NODE)
+        grown = with_best_edges(self._store, self.vectors, grown, grown.next_node == NO_NODE)
 
         new_duplicates = old_count + grown.take(slice(old_count, None)).first_duplicate()
         first_duplicate = np.append(np.arange(old_count), new_duplicates)

@@ -11,11 +11,13 @@ It sometimes takes a random action instead, among those that might beat the lowe
 It is part of point-based policy iteration (Ji et al., 2007); see `lower.policy_iteration`.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
+from beliefjax.compute.arrays import NDArray, array_namespace
 from beliefjax.solving.budget import charged, reserve, work
 from beliefjax.solving.initial_bounds import InitialBounds
 from beliefjax.solving.lower.alpha_vectors import AlphaVectorSet
@@ -42,10 +44,81 @@ class _Trials(NamedTuple):
         return _Trials(points=self.points.take(rows), heuristic=self.heuristic[rows])
 
 
-class _Decisions(NamedTuple):
-    action: Int[np.ndarray, " trial"]
-    continues: Bool[np.ndarray, " trial"]
-    next_heuristic: Int[np.ndarray, " trial"]
+class Draws(NamedTuple):
+    """The random numbers of some trials' steps."""
+
+    state: Float[NDArray, "*trial"]
+    explores: Bool[NDArray, "*trial"]
+    switches: Bool[NDArray, "*trial"]
+    survives: Bool[NDArray, "*trial"]
+    action_scores: Float[NDArray, "*trial action"]
+    heuristic: Int[NDArray, "*trial"]
+    """The one that a trial takes up if it switches."""
+
+    @staticmethod
+    def of(model: BlockModel, rng: np.random.Generator, exploration: float, *shape: int) -> "Draws":
+        """Draw them for an array of steps."""
+        state, action, switch, survival = rng.random((4, *shape))
+        return Draws(
+            state=state,
+            explores=action < exploration,
+            switches=switch < exploration,
+            survives=survival < model.discount,
+            action_scores=rng.random((*shape, model.actions)),
+            heuristic=np.searchsorted(_HEURISTIC_THRESHOLDS, rng.random(shape)),
+        )
+
+
+class Advice(NamedTuple):
+    """What the two bounds say at each trial's belief."""
+
+    lower: Float[NDArray, " trial"]
+    lower_action: Int[NDArray, " trial"]
+    q_upper: Float[NDArray, "trial action"]
+    q_upper_in_state: Callable[[NDArray], Float[NDArray, "trial action"]]
+
+
+class Decisions(NamedTuple):
+    """What each trial does next."""
+
+    action: Int[NDArray, " trial"]
+    continues: Bool[NDArray, " trial"]
+    next_heuristic: Int[NDArray, " trial"]
+
+
+def decide(
+    belief: NDArray, heuristic: NDArray, advice: Advice, draws: Draws, closed_gap: float | NDArray
+) -> Decisions:
+    """A trial ends where its bounds are within `closed_gap`, and otherwise by chance."""
+    xp, q_upper = array_namespace(belief), advice.q_upper
+    state = (belief.cumsum(axis=1)[:, :-1] < draws.state[:, None]).sum(axis=1)
+    promising = q_upper > advice.lower[:, None]
+    proposals = [
+        advice.lower_action,
+        q_upper.argmax(axis=1),
+        advice.q_upper_in_state(state).argmax(axis=1),
+        (draws.action_scores * promising).argmax(axis=1),
+    ]
+    followed = xp.where(draws.explores, _RANDOM_ACTION, heuristic)
+    return Decisions(
+        action=xp.choose(followed, proposals, mode="clip"),
+        continues=(q_upper.max(axis=1) > advice.lower + closed_gap) & draws.survives,
+        next_heuristic=xp.where(draws.switches, draws.heuristic, heuristic),
+    )
+
+
+def steps_and_trials(model: BlockModel, count: int) -> tuple[int, int]:
+    """How many steps of how many trials give about `count` beliefs."""
+    steps = model.horizon or int(np.clip(1.5 / (1 - model.discount), _MIN_STEPS, _MAX_STEPS))
+    return steps, max(-(-count // steps), _MIN_TRIALS)
+
+
+def draw_starts(
+    model: BlockModel, rng: np.random.Generator, *shape: int
+) -> tuple[Int[np.ndarray, "*trial"], Int[np.ndarray, "*trial"]]:
+    """A root and a heuristic for each new trial."""
+    roots = np.searchsorted(np.cumsum(model.root_probabilities)[:-1], rng.random(shape))
+    return roots, np.searchsorted(_HEURISTIC_THRESHOLDS, rng.random(shape))
 
 
 class TrialSampler:
@@ -65,13 +138,9 @@ class TrialSampler:
     def sample(
         self, count: int, controller: Controller, vectors: AlphaVectorSet, closed_gap: float
     ) -> list[BeliefPoints]:
-        """About `count` beliefs, as a batch for each step.
-
-        A trial ends where its bounds are within `closed_gap`, and otherwise with probability 1 − γ.
-        """
+        """About `count` beliefs, as a batch for each step."""
         model, trials = self._model, self._trials
-        steps = model.horizon or int(np.clip(1.5 / (1 - model.discount), _MIN_STEPS, _MAX_STEPS))
-        trial_count = max(-(-count // steps), _MIN_TRIALS)
+        steps, trial_count = steps_and_trials(model, count)
         reserve(48 * trial_count * steps * model.width)
         dropped = trials.points.size if model.horizon else (trials.points.size + 1) // 2
         trials, visited = trials.take(slice(dropped, None)), []
@@ -84,14 +153,10 @@ class TrialSampler:
         self._trials = trials
         return visited
 
-    def _categorical(self, thresholds: np.ndarray, count: int) -> np.ndarray:
-        return np.searchsorted(thresholds, self._rng.random(count))
-
     def _topped_up(self, trials: _Trials, count: int) -> _Trials:
         """With new trials from the start, so that there are at least `count`."""
         model, missing = self._model, max(count - trials.points.size, 0)
-        roots = self._categorical(np.cumsum(model.root_probabilities)[:-1], missing)
-        heuristics = self._categorical(_HEURISTIC_THRESHOLDS, missing)
+        roots, heuristics = draw_starts(model, self._rng, missing)
         return _Trials(
             points=BeliefPoints.concatenate(trials.points, model.roots.take(roots)),
             heuristic=np.concatenate([trials.heuristic, heuristics]),
@@ -100,30 +165,19 @@ class TrialSampler:
     @charged(lambda _, self, trials, *__: work(calls=50, entries=5 * trials.points.belief.size))
     def _decide(
         self, trials: _Trials, controller: Controller, vectors: AlphaVectorSet, closed_gap: float
-    ) -> _Decisions:
-        points = trials.points
+    ) -> Decisions:
+        points, bounds = trials.points, self._bounds
         node, lower = vectors.best(points)
-        q_upper = self._bounds.upper_q_values(points)
-        state_draw, action_draw, switch_draw, survival_draw = self._rng.random((4, points.size))
-
-        state = (points.belief.cumsum(axis=1)[:, :-1] < state_draw[:, None]).sum(axis=1)
-        promising = q_upper > lower[:, None]
-        proposals = [
-            controller.action[node],
-            q_upper.argmax(axis=1),
-            self._bounds.informed[points.visible, state].argmax(axis=1),
-            (self._rng.random(q_upper.shape) * promising).argmax(axis=1),
-        ]
-        followed = np.where(action_draw < self._exploration, _RANDOM_ACTION, trials.heuristic)
-        redrawn = self._categorical(_HEURISTIC_THRESHOLDS, points.size)
-        gap_is_open = q_upper.max(axis=1) > lower + closed_gap
-        return _Decisions(
-            action=np.choose(followed, proposals),
-            continues=gap_is_open & (survival_draw < self._model.discount),
-            next_heuristic=np.where(switch_draw < self._exploration, redrawn, trials.heuristic),
+        advice = Advice(
+            lower=lower,
+            lower_action=controller.action[node],
+            q_upper=bounds.upper_q_values(points),
+            q_upper_in_state=lambda state: bounds.informed[points.visible, state],
         )
+        draws = Draws.of(self._model, self._rng, self._exploration, points.size)
+        return decide(points.belief, trials.heuristic, advice, draws, closed_gap)
 
-    def _advance(self, points: BeliefPoints, decisions: _Decisions) -> _Trials:
+    def _advance(self, points: BeliefPoints, decisions: Decisions) -> _Trials:
         """Draw an outcome for each trial that continues. A trial with no outcome left ends."""
         continuing = np.flatnonzero(decisions.continues)
         edges = self._model.edges(points.visible[continuing], decisions.action[continuing])

@@ -113,7 +113,12 @@ def evaluate_from_below(
     No weight of `linear` may be negative.
     """
     values, residual = affine_fixed_point(linear, constant, guess, error * (1 - discount), sweeps)
-    return values - max(-residual.min(), 0) * discount / (1 - discount)
+    return values - shortfall(residual.min(), discount)
+
+
+def shortfall(least_residual: float, discount: float) -> float:
+    """How far under T v the fixed point may lie."""
+    return max(-least_residual, 0) * discount / (1 - discount)
 
 
 def optimise_from_above(

@@ -15,15 +15,13 @@ from jaxtyping import Bool, Float, Int, UInt64
 
 from beliefjax.policies.controllers import NO_NODE
 from beliefjax.solving.budget import charged, work
-from beliefjax.solving.initial_bounds import InitialBounds
-from beliefjax.solving.lower.alpha_vectors import AlphaVectorSet
 from beliefjax.solving.lower.controller import Controller
-from beliefjax.solving.lower.fast.successors import SuccessorValues, successor_values
-from beliefjax.solving.momdp.block_model import BlockModel, Edges
+from beliefjax.solving.lower.fast.successors import SuccessorValues
+from beliefjax.solving.lower.store import Store, Vectors
+from beliefjax.solving.momdp.block_model import Edges
 from beliefjax.solving.momdp.layout import BeliefPoints
 
 _MAX_PROPAGATION_STEPS = 60
-_SMOOTHING = 1e-9
 
 
 class Backups(NamedTuple):
@@ -41,27 +39,28 @@ class Backups(NamedTuple):
 
 
 def batched_backup(
-    model: BlockModel,
-    bounds: InitialBounds,
-    vectors: AlphaVectorSet,
+    store: Store[Vectors],
+    vectors: Vectors,
     points: BeliefPoints,
     least_gain: float,
     keys: UInt64[np.ndarray, " point"] | None = None,
 ) -> Backups:
     """Back up every point. A gain of at most `least_gain` counts as none.
 
-    Given the points' `BlockModel.keys`, gains also propagate between the points.
+    Given the points' `Store.keys`, gains also propagate between the points.
     """
-    previous_node, previous_value = vectors.best(points)
-    promising = bounds.upper_q_values(points) > previous_value[:, None] + least_gain
+    model = store.model
+    previous_node, previous_value = store.best(vectors, points)
+    rewards, q_upper = store.action_values(points)
+    promising = q_upper > previous_value[:, None] + least_gain
     edges = model.edges_of_actions(points.visible, promising)
-    successors = successor_values(model, vectors, points, edges, with_keys=keys is not None)
+    successors = store.successor_values(vectors, points, edges, with_keys=keys is not None)
 
     shape = (model.actions, points.size)
     edge_action = model.branches.action[edges.branch]
     pair = edge_action * points.size + edges.parent
     weight = model.discount * successors.probability
-    rewards = np.where(promising, model.rewards(points), -np.inf).T
+    rewards = np.where(promising, rewards, -np.inf).T
     one_step_q = rewards + _sum_over_outcomes(pair, weight * successors.value, shape)
 
     # Value iteration on the gains, over the edges that end at another point of the batch.
@@ -113,8 +112,8 @@ def _edges_within_batch(
 
 
 def with_best_edges(
-    model: BlockModel,
-    vectors: AlphaVectorSet,
+    store: Store[Vectors],
+    vectors: Vectors,
     nodes: Controller,
     marked: Bool[np.ndarray, "node slot"],
 ) -> Controller:
@@ -122,6 +121,7 @@ def with_best_edges(
 
     The witness is mixed with a trace of the uniform belief, so that every outcome is possible.
     """
+    model = store.model
     exists = (
         np.arange(model.most_branches) < model.branch_count(nodes.visible, nodes.action)[:, None]
     )
@@ -129,12 +129,10 @@ def with_best_edges(
     if not len(node):
         return nodes
     affected, parent = np.unique(node, return_inverse=True)
-    uniform = model.uniform(nodes.visible[affected])
-    points = uniform._replace(belief=nodes.witness[affected] + _SMOOTHING * uniform.belief)
+    witnesses = nodes.witness_points.take(affected)
     edges = Edges(
         parent=parent, branch=model.first_branch(nodes.visible, nodes.action)[node] + slot
     )
     next_node = nodes.next_node.copy()
-    for chunk in model.successors(points, edges, possible_only=False):
-        next_node[node[chunk.rows], slot[chunk.rows]] = vectors.best(chunk.points).node
+    next_node[node, slot] = store.smoothed_successor_nodes(vectors, witnesses, edges)
     return nodes._replace(next_node=next_node)

@@ -12,12 +12,12 @@ from beliefjax.policies.controllers import NO_NODE
 from beliefjax.solving.backup import controller_backup, point_based_backup
 from beliefjax.solving.budget import WorkBudget
 from beliefjax.solving.initial_bounds import InitialBounds
-from beliefjax.solving.lower.alpha_vectors import AlphaVectorSet
 from beliefjax.solving.lower.controller import Controller
 from beliefjax.solving.lower.evaluation import evaluate_controller
 from beliefjax.solving.lower.fast import controller_operator, successors
 from beliefjax.solving.lower.fast.batched_backup import batched_backup
 from beliefjax.solving.lower.fast.controller_operator import back_up_nodes
+from beliefjax.solving.lower.store import HostStore
 from beliefjax.solving.momdp import branches
 from beliefjax.solving.momdp.block_model import BlockModel
 from beliefjax.solving.momdp.blocks import find_blocks
@@ -36,10 +36,10 @@ class Problem(NamedTuple):
     controller: Controller
 
 
-def random_problem(case):
+def random_problem(case, on_device=False):
     """A random controller, with vectors so low that every action can gain on them."""
     rng, sparse = np.random.default_rng(0), SparseModel.of(case.model)
-    model = BlockModel(sparse, find_blocks(sparse), None)
+    model = BlockModel(sparse, find_blocks(sparse), None, on_device=on_device)
     visible = np.arange(model.layout.model_blocks).repeat(NODES_PER_BLOCK)
     action = rng.integers(model.actions, size=len(visible))
     node, branch = model.edges(visible, action)
@@ -93,10 +93,18 @@ def compile_everything(monkeypatch, kernel):
     return spy
 
 
-def assert_batched_backup_is_plain(problem):
+def stored(store, controller):
+    return controller._replace(
+        values=store.put(controller.values), witness=store.put(controller.witness)
+    )
+
+
+def assert_batched_backup_is_plain(problem, kind_of_store=HostStore, rtol=1e-12):
     sparse, model, bounds, controller = problem
-    points = controller.witness_points
-    backups = batched_backup(model, bounds, AlphaVectorSet(model, controller, 0), points, 0)
+    store, points = kind_of_store(model, bounds, None, 0), controller.witness_points
+    nodes = stored(store, controller)
+    vector_set = store.vector_set(nodes, 0)
+    backups = batched_backup(store, vector_set, nodes.witness_points, 0)
     chex.assert_shape([backups.value, backups.gain, backups.nodes.action], (points.size,))
 
     # No belief that spans blocks is ever reached, so a vector may be very low outside its own.
@@ -105,9 +113,9 @@ def assert_batched_backup_is_plain(problem):
     plain = [point_based_backup(sparse, vectors, belief) for belief in beliefs]
     plain_values = np.einsum("ns,ns->n", [vector.values for vector in plain], beliefs)
     assert backups.nodes.action.tolist() == [vector.action for vector in plain]
-    assert_allclose(backups.value, plain_values, rtol=1e-12)
-    new_vectors = back_up_nodes(model, backups.nodes, controller.values)
-    assert_allclose(np.einsum("nw,nw->n", new_vectors, points.belief), plain_values, rtol=1e-12)
+    assert_allclose(backups.value, plain_values, rtol=rtol)
+    new_vectors = store.get(store.back_up(backups.nodes, vector_set))
+    assert_allclose(np.einsum("nw,nw->n", new_vectors, points.belief), plain_values, rtol=rtol)
 
 
 @pytest.mark.parametrize("kind", KINDS)

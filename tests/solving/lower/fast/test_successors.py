@@ -63,6 +63,6 @@ def test_probabilities_nodes_and_keys_are_those_of_the_beliefs(compiled, precisi
         assert np.mean(successors.key[possible] == keys) > 0.99
 
     check()
-    vectors.add(zeros[400:], values[400:])
+    vectors.add(first.take(slice(100))._replace(values=values[400:]))
     check()
     assert (kernel.called, possible.all()) == (compiled, False)

@@ -1,0 +1,274 @@
+"""A `Store` whose beliefs and vectors never leave the device.
+
+Each method sorts its rows so that those of a tile are alike, starts a kernel for each batch, and
+waits at most once. Work is charged as on the host, so that rounds are scheduled alike.
+
+It is part of point-based policy iteration (Ji et al., 2007); see `lower.policy_iteration`.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from jaxtyping import Float
+
+from beliefjax.compute.ragged import groups, hash_rows
+from beliefjax.policies.controllers import NO_NODE
+from beliefjax.solving.budget import active_budget, charged, reserve, uncharged, work
+from beliefjax.solving.initial_bounds import InitialBounds
+from beliefjax.solving.lower.alpha_vectors import BestNodes
+from beliefjax.solving.lower.controller import Controller
+from beliefjax.solving.lower.device import backups
+from beliefjax.solving.lower.device.evaluation import System, evaluate_from_below
+from beliefjax.solving.lower.device.memory import (
+    Addresses,
+    Batch,
+    Prefixes,
+    RowMemory,
+    collected,
+    spans,
+)
+from beliefjax.solving.lower.device.search import DeviceVectorSet, tile_size
+from beliefjax.solving.lower.device.trials import DeviceTrialSampler
+from beliefjax.solving.lower.evaluation import split_edges
+from beliefjax.solving.lower.fast.successors import SuccessorValues
+from beliefjax.solving.lower.store import SMOOTHING, ByAction
+from beliefjax.solving.momdp.block_model import BlockModel, Edges
+from beliefjax.solving.momdp.device_model import device_float, to_device
+from beliefjax.solving.momdp.layout import BeliefPoints
+from beliefjax.solving.numerics.kernels import capacity
+
+_FLOAT32_KEY_DIRECTIONS, _FLOAT32_KEY_RESOLUTION = 4, 2.0**-15
+_MAX_ENTRIES_PER_BATCH = 2**18
+"""Of a table that has a column for each action or edge."""
+_QUADRUPLED_ENTRIES = 2**21
+"""Up to this size, the arrays of an evaluation grow fourfold, and then twofold."""
+
+
+class DeviceStore:
+    """See `Store`."""
+
+    def __init__(
+        self, model: BlockModel, bounds: InitialBounds, rng: np.random.Generator, exploration: float
+    ) -> None:
+        assert model.device is not None
+        self.model, self.bounds, self._device = model, bounds, model.device
+        self.is_float64 = device_float() is np.float64
+        self._memory, self._tile = RowMemory(model.width), tile_size(model.blocks)
+        self._roots = self._memory.put(model.roots.belief)
+
+        directions = model.key_directions
+        if not self.is_float64:
+            shape = (model.width, _FLOAT32_KEY_DIRECTIONS)
+            directions = np.random.default_rng(0).normal(size=shape) / _FLOAT32_KEY_RESOLUTION
+        tables = (directions, bounds.informed.swapaxes(1, 2), bounds.worst, bounds.corners)
+        self._directions, self._informed, self._worst, self._centres = to_device(tables)
+        # How far under the centres the best vectors lie, but for the gap.
+        at_roots = (bounds.corners[model.roots.visible] * model.roots.belief).sum(axis=1)
+        self._typical_score = (at_roots - bounds.upper(model.roots)).max()
+        self._single = bool(max(-bounds.worst.min(), bounds.corners.max()) < 1e20)
+        self._trials = DeviceTrialSampler(
+            model, self._informed, self._memory, self._roots, rng, exploration
+        )
+
+    def put(self, rows: np.ndarray) -> Addresses:
+        return self._memory.put(rows)
+
+    def get(self, stored: Addresses) -> np.ndarray:
+        return self._memory.get(stored)
+
+    def keep_only(self, *stored: Addresses) -> None:
+        self._memory.keep_only(self._roots, self._trials.addresses, *stored)
+
+    def vector_set(self, controller: Controller, precision: float) -> DeviceVectorSet:
+        """Float32 chooses until it is too coarse, and never after, so that few programs compile."""
+        if self.is_float64 and precision <= 1e-6 * self._typical_score:
+            self._single = False
+        return DeviceVectorSet(self._memory, self._centres, controller, single=self._single)
+
+    def best(self, vectors: DeviceVectorSet, points: BeliefPoints) -> BestNodes:
+        order = np.argsort(points.visible, kind="stable")
+        ones = np.full(points.size, len(self.model.factors.emission))
+        columns = (points.belief[order], ones, points.visible[order])
+        results = [self._search(vectors, batch) for batch in self._batches(*columns)]
+        active_budget().charge(vectors.search_cost(points.visible))
+        mass, node, value = _unsorted(results, order)[:, :3].T
+        return BestNodes(node=node.astype(int), value=mass * value)
+
+    def start(self, controller: Controller) -> tuple[np.ndarray, float]:
+        roots = self.model.roots._replace(belief=self._roots)
+        candidates = np.flatnonzero(np.isin(controller.visible, roots.visible))
+        with uncharged():
+            best = self.best(self.vector_set(controller.take(candidates), np.inf), roots)
+        return candidates[best.node], float(self.model.root_probabilities @ best.value)
+
+    @charged(lambda _, self, points: work(calls=10, entries=points.size * self.model.width))
+    def keys(self, points: BeliefPoints) -> np.ndarray:
+        results = [
+            backups.projections(self._memory.rows, batch, self._directions, tile=self._tile)
+            for batch in self._batches(points.belief)
+        ]
+        return _keys(points.visible, collected(results, points.size))
+
+    @charged(lambda q, self, _: work(calls=20, products=8 * q[0].size * (self.model.width + 50)))
+    def action_values(self, points: BeliefPoints) -> tuple[ByAction, ByAction]:
+        tables, actions = (self._device, self._informed), self.model.actions
+        results = [
+            backups.action_values(self._memory.rows, batch, *tables, tile=self._tile)
+            for batch in self._batches(points.belief, points.visible, outputs=2 * actions)
+        ]
+        values = collected(results, points.size)
+        return values[:, :actions], values[:, actions:]
+
+    def successor_values(
+        self, vectors: DeviceVectorSet, points: BeliefPoints, edges: Edges, *, with_keys: bool
+    ) -> SuccessorValues:
+        visible, found = self._search_successors(vectors, points, edges, smoothing=0)
+        probability, node, value = found[:, :3].T
+        return SuccessorValues(
+            probability=probability,
+            node=np.where(probability > 0, node.astype(int), NO_NODE),
+            value=value,
+            key=_keys(visible, found[:, 3:]) if with_keys else np.zeros(edges.size, np.uint64),
+        )
+
+    def smoothed_successor_nodes(
+        self, vectors: DeviceVectorSet, points: BeliefPoints, edges: Edges
+    ) -> np.ndarray:
+        return self._search_successors(vectors, points, edges, SMOOTHING)[1][:, 1].astype(int)
+
+    def back_up(self, nodes: Controller, vectors: DeviceVectorSet) -> Addresses:
+        addresses = self._memory.allocate(nodes.size)
+        self._write_backups(addresses, nodes.redirected(vectors.values))
+        return addresses
+
+    def evaluate(
+        self, controller: Controller, error: float, fixed: int, layers: list[slice] | None
+    ) -> Controller:
+        """A device sweeps all the nodes at once, and has no use for the layers."""
+        model, nodes = self.model, controller.take(slice(fixed, None))
+        addresses = self._memory.allocate(nodes.size)
+        values = np.append(controller.values[:fixed], addresses)
+        if model.horizon is not None:
+            # Every edge leads to the next step, so one backward pass is exact.
+            nodes = nodes.redirected(values)
+            for _, rows in groups(-(nodes.visible // model.blocks)):
+                self._write_backups(addresses[rows], nodes.take(rows))
+        elif nodes.size:
+            outer, inner = split_edges(nodes, fixed)
+            self._write_backups(addresses, outer.redirected(values))
+            self._solve(inner, addresses, error)
+        return controller._replace(values=values)
+
+    def sample_trials(
+        self, count: int, controller: Controller, vectors: DeviceVectorSet, closed_gap: float
+    ) -> list[BeliefPoints]:
+        return self._trials.sample(count, vectors, closed_gap)
+
+    def _batches(self, *columns: np.ndarray, outputs: int = 0) -> Iterator[Batch]:
+        size, entries = self._memory.batch, len(columns) + outputs
+        while size > self._tile and size * entries > _MAX_ENTRIES_PER_BATCH:
+            size //= 2
+        for span in spans(len(columns[0]), size):
+            yield Batch.of(size, *(column[span] for column in columns))
+
+    def _search(self, vectors: DeviceVectorSet, batch: Batch) -> Prefixes:
+        tables = (self._device.emission, self._directions, *vectors.tables)
+        return backups.best_posteriors(batch, *tables, tile=self._tile, single=vectors.single)
+
+    def _search_successors(
+        self, vectors: DeviceVectorSet, points: BeliefPoints, edges: Edges, smoothing: float
+    ) -> tuple[np.ndarray, Float[np.ndarray, "edge 3+direction"]]:
+        """Each edge's next visible state, and what `best_posteriors` finds there."""
+        model, memory, branches = self.model, self._memory, self.model.branches
+        visible = model.next_visible(points.visible[edges.parent], edges.branch)
+        if not edges.size:
+            return visible, np.zeros((0, 3 + self._directions.shape[1]))
+        matrices = branches.matrix[edges.branch]
+        order = np.argsort(visible * (matrices.max() + 1) + matrices, kind="stable")
+        results = []
+        for span in spans(edges.size, memory.batch):
+            rows = order[span]
+            # Edges with the same parent and transition matrix share one prediction.
+            pair_keys = matrices[rows] * points.size + edges.parent[rows]
+            pair_keys, pair = np.unique(pair_keys, return_inverse=True)
+            matrix, parent = np.divmod(pair_keys, points.size)
+            source = (points.belief[parent], points.visible[parent] % model.blocks, matrix)
+            batch = Batch.of(memory.batch, memory.scratch[: len(parent)], *source)
+            memory.write(
+                backups.predict, batch, self._device, device_float()(smoothing), tile=self._tile
+            )
+
+            columns = (
+                memory.scratch[pair],
+                branches.emission_row[edges.branch[rows]],
+                visible[rows],
+            )
+            results.append(self._search(vectors, Batch.of(memory.batch, *columns)))
+            cost = work(calls=25, entries=len(rows) * (2 * model.width + 60))
+            cost += self._transition_cost(len(parent)) + vectors.search_cost(visible[rows])
+            # The device runs only a few batches ahead, so that a limit can stop it.
+            if len(results) > 2:
+                results[-3][0].block_until_ready()
+            active_budget().charge(cost)
+        return visible, _unsorted(results, order)
+
+    def _write_backups(self, addresses: Addresses, nodes: Controller) -> None:
+        """The nodes' edges lead to addresses."""
+        order = self._alike_together(nodes)
+        for batch in self._batches(addresses[order], *_node_columns(nodes.take(order))):
+            self._memory.write(backups.back_up_nodes, batch, self._device, tile=self._tile)
+        active_budget().charge(self._backup_cost(nodes))
+
+    def _solve(self, nodes: Controller, addresses: Addresses, error: float) -> None:
+        """The rows at `addresses` hold the constant of the linear system, and get its solution."""
+        model, memory, order = self.model, self._memory, self._alike_together(nodes)
+        nodes, addresses = nodes.take(order).redirected(np.argsort(order)), addresses[order]
+        size = capacity(nodes.size, least=4 * self._tile, factor=4)
+        if size * model.width > _QUADRUPLED_ENTRIES:
+            size = capacity(nodes.size, least=4 * self._tile, factor=2)
+        reserve(80 * size * model.width)
+        table = to_device(Batch.of(size, *_node_columns(nodes)))
+        # With few edges for each node there are few cycles, and plain sweeps usually finish.
+        sweeps = 4 if np.count_nonzero(nodes.next_node != NO_NODE) > 5 * nodes.size else 40
+        solved = evaluate_from_below(
+            System(model=self._device, nodes=table, constant=memory.gather(addresses, size)),
+            memory.gather(nodes.values, size),
+            self._worst,
+            discount=model.discount,
+            error=error,
+            sweeps=sweeps,
+            tile=self._tile,
+            cost=self._backup_cost(nodes),
+        )
+        memory.scatter(addresses, solved)
+
+    def _alike_together(self, nodes: Controller) -> np.ndarray:
+        """An order by the number of edges, and then by the first transition matrix."""
+        model = self.model
+        matrix = model.branches.matrix[model.first_branch(nodes.visible, nodes.action)]
+        return np.lexsort((matrix, model.branch_count(nodes.visible, nodes.action)))
+
+    def _transition_cost(self, rows: int) -> float:
+        width, is_dense = self.model.width, isinstance(self.model.factors.forward, np.ndarray)
+        return work(entries=2 * rows * width, products=4 * is_dense * rows * width**2)
+
+    def _backup_cost(self, nodes: Controller) -> float:
+        entries = (np.count_nonzero(nodes.next_node != NO_NODE) + 4 * nodes.size) * self.model.width
+        return work(calls=20, entries=entries) + self._transition_cost(nodes.size)
+
+
+def _node_columns(nodes: Controller) -> tuple[np.ndarray, ...]:
+    """As `future_values` takes them."""
+    return nodes.visible, nodes.action, *nodes.next_node.T
+
+
+def _unsorted(results: list[Prefixes], order: np.ndarray) -> np.ndarray:
+    """The batches' results for the rows in this order, put back in the rows' own."""
+    in_order = collected(results, len(order))
+    found = np.empty_like(in_order)
+    found[order] = in_order
+    return found
+
+
+def _keys(visible: np.ndarray, projections: np.ndarray) -> np.ndarray:
+    return hash_rows(visible, *np.rint(projections).astype(int).T)
