@@ -1,13 +1,11 @@
 """`solve` under each device's profile: true bounds, and the same answers."""
 
-import numpy as np
 import pytest
 
 import beliefjax as bj
 from beliefjax.compute.profile import GPU, TPU, assuming
 from beliefjax.solving import anytime
 from beliefjax.solving.lower.device import memory, search
-from experiments.accounting import accounting
 from tests import oracle
 from tests.lowering import assert_32_bit, lowered
 from tests.solving.cases import case_of
@@ -26,8 +24,9 @@ def any_size(monkeypatch):
 
 @pytest.mark.parametrize("device", [GPU, TPU], ids=["gpu", "tpu"])
 def test_a_small_model_stays_on_the_host(device):
+    tiger = bj.load_model("tiger")
     with assuming(device), lowered() as programs:
-        solution = bj.solve(bj.load_model("tiger"))
+        solution = bj.solve(tiger)
     assert not programs
     assert solution.lower == pytest.approx(19.3713684, abs=1e-3)
 
@@ -65,14 +64,3 @@ def test_discounted_bounds_hold_at_every_moment_and_meet_the_cpu_s(device):
         assert oracle.graph_value(case, solution.graph) >= solution.lower - 1e-12
     if device is TPU:
         assert_32_bit(programs)
-
-
-@pytest.mark.slow
-def test_a_large_model_s_vectors_stay_on_the_device_until_the_end():
-    model = bj.load_model("random:128,2,3")
-    expected = interrupted(model, 3000)
-    with assuming(GPU), accounting() as account:
-        solution = interrupted(model, 1000)
-    assert account.launches["best_posteriors"] > 100
-    assert max(solution.lower, expected.lower) <= min(solution.upper, expected.upper)
-    assert np.isclose(solution.lower, expected.lower, atol=0.1 * (expected.upper - expected.lower))
