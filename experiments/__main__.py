@@ -25,7 +25,8 @@ def benchmarks(options: argparse.Namespace) -> dict[str, list]:
         "measurement_speed": [],
         "density_speed": [],
         "plan_speed": [data("pomdp")],
-        "main_job": [hallway],
+        "startup": [],
+        "main_job": [hallway, *(["--release", options.release] if options.release else [])],
         "scale": [hallway],
         "solve_speed": [data("pomdp"), *(["--sarsop", options.sarsop] if options.sarsop else [])],
         "measurement_solve": [],
@@ -40,6 +41,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m experiments", description=__doc__)
     parser.add_argument("--out", type=Path, required=True, help="a new folder for the results")
     parser.add_argument("--data", type=Path, help="the folder that holds pomdp and sequences")
+    parser.add_argument("--release", help="a checkout of commit 10958c3, for main_job to race")
     parser.add_argument("--sarsop", help="the program pomdpsol")
     parser.add_argument("--scope-rl", help="a Python that has SCOPE-RL")
     parser.add_argument("--rscript", help="an Rscript that has DTRreg")

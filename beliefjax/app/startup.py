@@ -2,7 +2,8 @@
 
 A small task is nearly all imports. Two costs of those are avoided here: the garbage collector's
 passes over the modules, during the run and at its end; and modules that a library imports on the
-side, which no task uses.
+side, which no task uses. For a large task, threads are set to take turns often, and memory to be
+reused.
 """
 
 import atexit

@@ -359,7 +359,8 @@ def batches(
 ) -> Iterator[tuple[np.ndarray, Histories]]:
     """These episodes in batches of similar length, each with their positions among `episodes`.
 
-    A batch is padded with empty histories, so that shapes recur: to `rows`, if it nears that.
+    A batch is padded with empty histories, so that shapes recur: to `rows`, if it has at least
+    half of the episodes.
     """
     order = np.argsort(-log.lengths[episodes], kind="stable")
     at_once = _STEPS_AT_ONCE // max(len(log.channels) + len(log.covariates), 1)
@@ -369,7 +370,8 @@ def batches(
         # A new shape costs a compilation, which is worth a good deal of padding.
         padded = steps * np.arange(1, len(order) + 1)
         count = int(np.sum(padded <= np.maximum(3 * np.cumsum(lengths), at_once // 4)))
-        count = min(count, max(scaled_budget(at_once) // max(steps, 1), 1))
-        size = rows if count <= rows <= 2 * count else bucket(count)
+        most = max(scaled_budget(at_once) // max(steps, 1), 1)
+        count = min(count, most)
+        size = rows if count <= rows <= 2 * most and len(episodes) <= 2 * count else bucket(count)
         yield order[:count], log.take(episodes[order[:count]], size, steps)
         order = order[count:]

@@ -1,7 +1,9 @@
 """`filter` and `plan`, which give a row for each episode."""
 
+import itertools
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +11,11 @@ from numpy.testing import assert_allclose
 
 import beliefjax as bj
 from beliefjax.app.io import episode_blocks
+from beliefjax.app.io.episode_results import EpisodeResults
+from beliefjax.compute.profile import CPU, GPU, assuming
 from beliefjax.data import log
+from beliefjax.errors import InputError, WriteError
+from beliefjax.planning.plan import ExactPlanner
 from tests import oracle
 from tests.app.logs import SIGNALS
 from tests.app.spies import record_calls
@@ -44,8 +50,10 @@ def test_plan_without_a_log(program):
     assert_allclose(row["value"], 2.3098)
 
 
-@pytest.mark.parametrize("dtype", ["float64", "float32"])
-def test_a_ragged_log_in_many_blocks(dtype, program, monkeypatch):
+@pytest.mark.parametrize(
+    ("dtype", "device"), [("float64", CPU), ("float32", CPU), ("float64", GPU)]
+)
+def test_a_ragged_log_in_many_blocks(dtype, device, program, monkeypatch):
     monkeypatch.setattr(episode_blocks, "_MAX_EPISODES", 16)
     monkeypatch.setattr(log, "_STEPS_AT_ONCE", 40)
     blocks = record_calls(monkeypatch, episode_blocks, "_filter_block")
@@ -53,7 +61,9 @@ def test_a_ragged_log_in_many_blocks(dtype, program, monkeypatch):
     logs = oracle.random_logs(case, 0, batch=40)
     bj.save_model("m.npz", case.model)
     bj.write_log("log.parquet", case.model, logs)
-    summary = program(f"plan m.npz log.parquet --horizon 2 --dtype {dtype} --out plan.parquet").out
+    with assuming(device):
+        line = f"plan m.npz log.parquet --horizon 2 --dtype {dtype} --out plan.parquet"
+        summary = program(line).out
     assert len(summary.splitlines()) < 30
     assert len(blocks) == 3
     table = pd.read_parquet("plan.parquet")
@@ -62,6 +72,51 @@ def test_a_ragged_log_in_many_blocks(dtype, program, monkeypatch):
         joint = oracle.paths(*oracle.step_matrices(case, logs, row))
         truth = oracle.q_values(case.kernel, case.reward, 0.9, oracle.marginal(joint, -1), 2)
         assert_allclose(table.q_values[row], truth, atol=1e-5 if dtype == "float32" else 1e-12)
+
+
+@pytest.fixture
+def many_blocks(program, monkeypatch):
+    """A log of tiger, in three full blocks and a short one."""
+    monkeypatch.setattr(episode_blocks, "_MAX_EPISODES", 16)
+    rows = [f"{episode},listen,tiger-left\n" for episode in range(53) for _ in range(2)]
+    Path("log.csv").write_text("episode,action,next_observation\n" + "".join(rows))
+
+
+@pytest.mark.usefixtures("many_blocks")
+@pytest.mark.parametrize("device", [CPU, GPU])
+def test_blocks_share_a_shape_and_keep_their_order(device, program, monkeypatch):
+    filtered = record_calls(monkeypatch, episode_blocks, "final_beliefs")
+    planned = record_calls(monkeypatch, ExactPlanner, "__call__")
+    with assuming(device):
+        rows = program.json("plan tiger log.csv --horizon 1")["episodes"]
+    assert [row["episode"] for row in rows] == list(range(53))
+    assert_allclose([row["belief"][0] for row in rows], 0.85**2 / (0.85**2 + 0.15**2))
+    assert [histories.actions.shape for _, histories in filtered] == [(14, 2)] * 4
+    if device.is_accelerator:
+        assert [isinstance(beliefs, jax.Array) for _, beliefs, *_ in planned] == [True] * 4
+
+
+@pytest.mark.usefixtures("many_blocks")
+@pytest.mark.parametrize("failing_call", [2, 4])
+@pytest.mark.parametrize(
+    ("owner", "stage", "error"),
+    [(episode_blocks, "_filter_block", InputError), (EpisodeResults, "_write_json", WriteError)],
+)
+def test_a_failure_on_another_thread_leaves_the_old_result(
+    owner, stage, error, failing_call, program, monkeypatch
+):
+    calls, function = itertools.count(1), getattr(owner, stage)
+
+    def failing(*arguments):
+        if next(calls) == failing_call:
+            raise error("it failed")
+        return function(*arguments)
+
+    monkeypatch.setattr(owner, stage, failing)
+    Path("old.csv").write_text("old")
+    assert "it failed" in program.refusal("filter tiger log.csv --out old.csv")
+    assert sorted(path.name for path in Path().iterdir()) == ["log.csv", "old.csv"]
+    assert Path("old.csv").read_text() == "old"
 
 
 def test_leaves_without_alpha_vectors_are_refused(program):
