@@ -2,6 +2,7 @@ from .behaviours import read_behaviour as read_behaviour
 from .covariate_series import read_series as read_series
 from .logs.external_sort import sorted_by_episode as sorted_by_episode
 from .models.dispatch import read_model as read_model
+from .policies.number_text import rows_as_text as rows_as_text
 from .policies.policy_files import check_format as check_format
 from .policies.policy_files import holds_solution as holds_solution
 from .policies.policy_files import load_solution as load_solution

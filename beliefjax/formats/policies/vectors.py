@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from jaxtyping import Float
 
+from beliefjax import formats
 from beliefjax.errors import InputError
 from beliefjax.formats.parsing import markup
 from beliefjax.model.limits import MAX_ENTRIES
@@ -77,7 +76,7 @@ def alpha_lines(policy: VectorPolicy, first: int) -> Iterator[str]:
             batches.append((part, others[start : start + rows_at_once]))
         offset += len(rows)
     for part, rows in batches:
-        lines = _formatted(part.expanded(policy.floor, rows))
+        lines = formats.rows_as_text(part.expanded(policy.floor, rows))
         for action, line in zip(part.action[rows], lines, strict=True):
             yield f"{action}\n{line}\n\n"
 
@@ -149,7 +148,7 @@ def sarsop_lines(policy: VectorPolicy, observed_values: int) -> Iterator[str]:
     )
     for part, row, covered in copies:
         pieces = part.expanded(policy.floor, [row]).reshape(observed_values, width)[covered]
-        for observed, line in zip(covered, _formatted(pieces), strict=True):
+        for observed, line in zip(covered, formats.rows_as_text(pieces), strict=True):
             yield f'<Vector action="{part.action[row]}" obsValue="{observed}">{line} </Vector>\n'
     yield "</AlphaVector> </Policy>\n"
 
@@ -163,14 +162,6 @@ def _parsed_vector(words: list[str], place: str, length: int) -> Float[np.ndarra
             f"{place}: the vector has {len(words):,} numbers, and this model needs {length:,}"
         )
     return markup.numbers(words, place)
-
-
-def _formatted(rows: Float[np.ndarray, "row column"]) -> list[str]:
-    """Each row's numbers, with every digit."""
-    # Adding zero turns −0 into 0.
-    cells = pa.array(rows.ravel() + 0.0).cast(pa.string())
-    lists = pa.ListArray.from_arrays(np.arange(0, rows.size + 1, rows.shape[1]), cells)
-    return pc.binary_join(lists, " ").to_pylist()
 
 
 def _require_room(numbers: int) -> None:

@@ -119,6 +119,13 @@ def test_a_failure_on_another_thread_leaves_the_old_result(
     assert Path("old.csv").read_text() == "old"
 
 
+def test_a_short_last_block_is_padded_to_the_shape_of_the_others():
+    short = log.from_histories(bj.Histories.from_arrays(*np.zeros((2, 5, 3), int)))
+    ((rows, histories),) = log.batches(short, np.arange(5), rows=64)
+    assert rows.tolist() == list(range(5))
+    assert histories.lengths.tolist() == [3] * 5 + [0] * 59
+
+
 def test_leaves_without_alpha_vectors_are_refused(program):
     Path("policy.csv").write_text("action,probability\nlisten,1\n")
     refusal = program.refusal("plan tiger --horizon 1 --leaves policy.csv")

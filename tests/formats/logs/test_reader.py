@@ -222,3 +222,30 @@ def test_an_accent_is_one_letter_however_it_was_typed():
     assert (list(log.episodes), log.actions) == (both[:1], (both[0],))
     model = bj.load_model("random:2,2,2").with_names(actions=["tea", both[1]])
     assert bj.read_log(table, model).histories.actions.tolist() == [[1, 1]]
+
+
+@pytest.mark.parametrize("names", [["0", "1", "2"], ["2", "0", "1"], ["c", "b", "a"]])
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_integer_columns_read_as_their_text_does(names, shuffled, monkeypatch):
+    monkeypatch.setattr(sources, "ROWS_AT_ONCE", 256)
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "episode": np.arange(1200) // 300,
+            "step": np.arange(1200) % 300 - 100,
+            "action": rng.integers(0, 3, 1200),
+            "next_observation": rng.choice([0, 2], 1200),
+        }
+    )
+    model = bj.load_model("random:2,3,3").with_names(actions=names, observations=names)
+    given = frame.sample(frac=1, random_state=0) if shuffled else frame
+    for known in (model, None):
+        expected = bj.read_log(frame.astype(str), known)
+        pieces = list(bj.stream_log(given, known, rows=500))
+        assert len(pieces) == 2
+        assert pieces[0].observations == expected.observations
+        for role, column in expected.columns.items():
+            assert np.array_equal(np.concatenate([log.columns[role] for log in pieces]), column)
+    frame.loc[700, "action"] = 3
+    with pytest.raises(bj.InputError, match=r'row 700 .*"3" is not among'):
+        bj.read_log(frame, model)
