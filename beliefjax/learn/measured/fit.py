@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
+from beliefjax.compute.profile import on_host
 from beliefjax.data.channel_families import Families
 from beliefjax.data.failures import FAILED, models_failure
 from beliefjax.data.log import symbol_counts
@@ -86,12 +87,11 @@ def fit_measured(
     data: TrainingData, request: Request, assumption: Assumption, settings: SearchSettings
 ) -> Fitted:
     """Search, put the states in order, regress the rewards, and say what is in doubt."""
-    with jax.enable_x64(True):
+    with on_host():
         problem = _problem(data, request)
-        family = problem.family
-        result = search_measured(
-            family, problem.data, settings, from_base=request.initial is not None
-        )
+    family = problem.family
+    result = search_measured(family, problem.data, settings, from_base=request.initial is not None)
+    with on_host():
         point = within_range(result.objective, result.point, request.dtype)
         point = _in_order(problem, point, request.reference)
         values, statistics = result.objective.likelihood.expectations(point[None])

@@ -23,7 +23,11 @@ from beliefjax.learn.objective.by_row import RowBatch
 from beliefjax.learn.objective.chunking import join_chunks
 from beliefjax.learn.objective.jax_engine import Batch, JaxEngine, TraceableLikelihood
 from beliefjax.learn.objective.measured_engine import engine as measured
-from beliefjax.learn.objective.measured_engine.engine import Expectations
+from beliefjax.learn.objective.measured_engine.compiled.e_step import (
+    CompiledEngine,
+    compiled_engine,
+)
+from beliefjax.learn.objective.measured_engine.evidence import Expectations
 from beliefjax.learn.objective.numpy_engine.engine import NumpyEngine
 from beliefjax.learn.points import Evaluation, Point, Points
 from beliefjax.learn.training_data import TrainingData
@@ -121,18 +125,29 @@ class Likelihood:
     @property
     def can_be_resident(self) -> bool:
         """Whether one program can evaluate it: it reads no file, and needs no other process."""
-        is_measured = isinstance(self.family, MeasuredFamily)
-        return self.data.stream is None and not self.data.shared and not is_measured
+        if self.data.stream is not None or self.data.shared:
+            return False
+        return not isinstance(self.family, MeasuredFamily) or self._compiled_engine.suits_device
+
+    @cached_property
+    def _compiled_engine(self) -> CompiledEngine:
+        assert isinstance(self.family, MeasuredFamily)
+        return compiled_engine(self.family, self.data.log)
 
     @property
     def on_device(self) -> Callable[[Points], Evaluation | Expectations]:
         """The E-step of a compiled loop: a pytree, for `device_put` in the device's precision."""
+        if isinstance(self.family, MeasuredFamily):
+            return self._compiled_engine
         if profile().has_float64:
             return self.by_autodiff
         return TraceableLikelihood(self.family, self.host_batches())
 
     def prefers_compiled_loop(self, evaluations: float) -> bool:
         """Whether a search that evaluates about so many points should be compiled."""
+        if isinstance(self.family, MeasuredFamily):
+            # Its E-step is a few large matrix products, at which XLA does not beat NumPy on a CPU.
+            return profile().is_accelerator
         numpy_seconds = self._numpy_engine and self._numpy_engine.seconds_per_point
         return routing.prefers_compiled_loop(self.workload, numpy_seconds, evaluations)
 

@@ -75,7 +75,7 @@ class Minibatches:
     def can_be_resident(self) -> bool:
         """Whether `on_device` can hold them."""
         whole = self._objective.likelihood
-        if not whole.can_be_resident or isinstance(whole.family, MeasuredFamily):
+        if isinstance(whole.family, MeasuredFamily) or not whole.can_be_resident:
             return False
         return self.count * self._shape[0] * self._shape[1] <= scaled_budget(_MAX_RESIDENT_STEPS)
 

@@ -7,6 +7,7 @@ The search is successive halving of restarts (Jamieson and Talwalkar, 2016); see
 import jax
 import numpy as np
 
+from beliefjax.compute.profile import on_host
 from beliefjax.errors import InputError
 from beliefjax.learn.families.measured.family import MeasuredFamily
 from beliefjax.learn.objective.impossible import check_possible
@@ -41,7 +42,8 @@ def search_measured(
 
     result = multistart(objective, settings, starts, moves=source.near)
     if result.value == -np.inf:
-        check_possible(jax.device_put(family.build(starts[0])), data)
+        with on_host():
+            check_possible(jax.device_put(family.build(starts[0])), data)
         raise InputError("the optimiser diverged; try a smaller learning rate")
     return result._replace(point=family.constrained(result.point))
 

@@ -10,7 +10,6 @@ So only matrices of the size of m are inverted. The E-step fills in that mean, a
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +17,7 @@ from jaxtyping import Float, Int
 
 from beliefjax.compute.arrays import NDArray, array_namespace
 from beliefjax.compute.ragged import groups
-from beliefjax.learn.families.measured.gaussian import NormalPart
+from beliefjax.learn.families.measured.gaussian import MAX_CANCELLATION, NormalPart
 from beliefjax.learn.families.measured.part import (
     AT_FLOOR,
     LEAST_EXCESS,
@@ -29,7 +28,6 @@ from beliefjax.learn.families.measured.part import (
     Densities,
     Tables,
     collapse_of,
-    expanded_unless_cancelling,
     in_pieces,
 )
 from beliefjax.learn.families.measured.row_arrays import (
@@ -60,9 +58,9 @@ class _Prepared(NamedTuple):
     values: Float[np.ndarray, "channel row"]
     """This and `regressors` are 0 in every row that lacks a channel."""
     regressors: Float[np.ndarray, "regressor row"]
-    products: Float[np.ndarray, "product row"]
-    """x x' above y x."""
-    incomplete: list[_Group]
+    products: Float[np.ndarray, "product row"] | None = None
+    """x x' above y x. Only a shared covariance on the host uses them."""
+    incomplete: tuple[_Group, ...] = ()
 
 
 class _Normal(NamedTuple):
@@ -102,12 +100,14 @@ class CorrelatedPart(NormalPart):
     def prepare(self, rows: Rows) -> _Prepared:
         """Rows are grouped by how many channels they lack, so that no group is padded."""
         values, x = self._columns(rows)
-        incomplete = [
+        incomplete = tuple(
             _group(values, x, np.arange(rows.size)[index], count)
             for count, index in groups(np.isnan(values).sum(axis=0))
             if 0 < count < len(values)
-        ]
-        return _complete_rows(values, x)._replace(incomplete=incomplete)
+        )
+        y, x, *_ = _complete_rows(values, x)
+        products = np.vstack([outer_rows(x, x), outer_rows(y, x)]) if self.shared else None
+        return _Prepared(values=y, regressors=x, products=products, incomplete=incomplete)
 
     def prepare_pieces(self, rows: Rows, count: int) -> _Prepared:
         """Each piece has one group, and all those have one shape."""
@@ -124,7 +124,7 @@ class CorrelatedPart(NormalPart):
         ]
         fills = _Group(rows.size // count, 0, 0, len(values), 0)  # type: ignore[arg-type]
         stacked = map(_padded_stack, zip(*own, strict=True), fills)
-        return prepared._replace(incomplete=[_Group(*stacked)])
+        return prepared._replace(incomplete=(_Group(*stacked),))
 
     def _covariance(self, parameters: Tables) -> NDArray:
         return parameters["excess"] @ parameters["excess"].mT + np.diag(self.floor**2)
@@ -145,12 +145,10 @@ class CorrelatedPart(NormalPart):
         return _Normal(parameters["coefficients"], inverse.mT @ inverse, log_peak)
 
     def _complete(self, normal: _Normal, prepared: _Prepared) -> Densities:
-        by_residuals = partial(self._by_residuals, normal, prepared)
-        if not self.shared:
-            return by_residuals()
         distances = normal.coefficients * (normal.precision @ normal.coefficients)
-        by_products = partial(self._by_products, normal, prepared)
-        return expanded_unless_cancelling(distances, by_products, by_residuals)
+        if prepared.products is None or (abs(distances) > MAX_CANCELLATION).any():
+            return self._by_residuals(normal, prepared)
+        return self._by_products(normal, prepared, prepared.products)
 
     def evaluate(self, parameters: Tables, prepared: _Prepared) -> Densities:
         normal = self._normal(parameters)
@@ -166,18 +164,19 @@ class CorrelatedPart(NormalPart):
 
         return Densities(log_density, statistics)
 
-    def _by_products(self, normal: _Normal, prepared: _Prepared) -> Densities:
+    def _by_products(self, normal: _Normal, prepared: _Prepared, products: np.ndarray) -> Densities:
         """For a shared covariance, under which the term y' K y is the same in every state."""
         b, y, is_complete = normal.coefficients, prepared.values, prepared.regressors[0]
-        xp, (points, states, _, size) = array_namespace(b), b.shape
+        points, states, _, size = b.shape
         linear = normal.precision @ b
-        constant = normal.log_peak[..., None] * self.design.intercept_square - b.mT @ linear / 2
-        weights = xp.concatenate([w.reshape(points, states, -1) for w in (constant, linear)], -1)
-        log_density = combine(weights, prepared.products)
-        log_density -= xp.einsum("psdn,dn->psn", combine(normal.precision, y), y) / 2
+        constant = -0.5 * b.mT @ linear
+        constant[..., 0, 0] += normal.log_peak[..., 0]
+        weights = np.concatenate([w.reshape(points, states, -1) for w in (constant, linear)], -1)
+        log_density = combine(weights, products)
+        log_density -= np.einsum("psdn,dn->psn", combine(normal.precision, y), y) / 2
 
         def statistics(posterior: ByState) -> Tables:
-            sums = dot_rows(posterior, prepared.products)
+            sums = dot_rows(posterior, products)
             gram = sums[..., : size**2].reshape(points, states, size, size)
             yx = sums[..., size**2 :].reshape(b.shape)
             cross = yx - b @ gram
@@ -321,8 +320,7 @@ def _dots(left: NDArray, right: NDArray) -> ByState:
 
 def _complete_rows(values: np.ndarray, x: np.ndarray) -> _Prepared:
     is_complete = ~np.isnan(values).any(axis=0)
-    y, x = np.where(is_complete, values, 0), x * is_complete
-    return _Prepared(y, x, np.vstack([outer_rows(x, x), outer_rows(y, x)]), incomplete=[])
+    return _Prepared(values=np.where(is_complete, values, 0), regressors=x * is_complete)
 
 
 def _group(values: np.ndarray, x: np.ndarray, rows: np.ndarray, most_missing: int) -> _Group:

@@ -3,10 +3,10 @@
 The log-density is linear in the products x x', y x and y², so for all states and restarts it is one
 matrix product, and the sufficient statistics are another. That expansion of (y − mean)² cancels
 where a state is very narrow for its distance from the centre, and then the residuals are formed.
+A device always forms them: it fuses that into one loop, and may have only float32's digits.
 """
 
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -25,11 +25,14 @@ from beliefjax.learn.families.measured.part import (
     above_floor,
     collapse_of,
     excess_over,
-    expanded_unless_cancelling,
+    in_pieces,
 )
 from beliefjax.learn.families.measured.row_arrays import combine, dot_rows, outer_rows
 from beliefjax.learn.families.measured.rows import Rows
 from beliefjax.model.measurements.gaussian import Gaussian
+
+MAX_CANCELLATION = 1e6
+"""The largest (mean / scale)² at which the square is expanded, for an error of 1e-10 a row."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -78,7 +81,7 @@ class _Prepared(NamedTuple):
     seen: Float[np.ndarray, "#channel row"]
     """It has one row if all channels are missing together."""
     regressors: Float[np.ndarray, "regressor row"]
-    products: Float[np.ndarray, "product row"]
+    products: Float[np.ndarray, "product row"] | None = None
     """seen x x', y x and y², one above the other."""
 
 
@@ -96,13 +99,19 @@ class GaussianPart(NormalPart):
             "excess": np.ones((contexts, 1 if self.shared else states, width)),
         }
 
-    def prepare(self, rows: Rows) -> _Prepared:
+    def _columns(self, rows: Rows) -> _Prepared:
         values, x = self.features(rows), self.design.matrix(rows.covariates, rows.size)
         is_seen = ~np.isnan(values)
-        y = np.where(is_seen, values, 0)
         seen = 1.0 * (is_seen[:1] if (is_seen == is_seen[0]).all() else is_seen)
+        return _Prepared(values=np.where(is_seen, values, 0), seen=seen, regressors=x)
+
+    def prepare(self, rows: Rows) -> _Prepared:
+        y, seen, x, _ = self._columns(rows)
         products = np.vstack([outer_rows(seen, outer_rows(x, x)), outer_rows(y, x), y**2])
         return _Prepared(values=y, seen=seen, regressors=x, products=products)
+
+    def prepare_pieces(self, rows: Rows, count: int) -> _Prepared:
+        return in_pieces(self._columns(rows), count)
 
     def _scale(self, parameters: Tables) -> NDArray:
         return above_floor(self.floor, parameters["excess"])
@@ -111,34 +120,37 @@ class GaussianPart(NormalPart):
         coefficients = parameters["coefficients"]
         xp = array_namespace(coefficients)
         scale = xp.broadcast_to(self._scale(parameters), coefficients.shape[:-1])
-        return expanded_unless_cancelling(
-            (coefficients / scale[..., None]) ** 2,
-            partial(self._by_products, coefficients, scale, prepared),
-            partial(self._by_residuals, coefficients, scale, prepared),
+        products, distances = prepared.products, (coefficients / scale[..., None]) ** 2
+        if products is None or (distances > MAX_CANCELLATION).any():
+            return self._by_residuals(coefficients, scale, prepared)
+        return self._by_products(
+            coefficients, scale, products, seen_together=len(prepared.seen) == 1
         )
 
     def _log_peaks(self, scale: NDArray) -> NDArray:
         return -array_namespace(scale).log(scale) - self._log_normalisers
 
-    def _by_products(self, b: NDArray, scale: NDArray, prepared: _Prepared) -> Densities:
+    def _by_products(
+        self, b: np.ndarray, scale: np.ndarray, products: np.ndarray, *, seen_together: bool
+    ) -> Densities:
         points, states, width, size = b.shape
-        xp, precision = array_namespace(b), scale**-2
+        precision = scale**-2
         linear = b * precision[..., None]
         constant = -0.5 * linear[..., None] * b[..., None, :]
-        constant += self._log_peaks(scale)[..., None, None] * self.design.intercept_square
-        if len(prepared.seen) == 1:
+        constant[..., 0, 0] += self._log_peaks(scale)
+        if seen_together:
             constant = constant.sum(axis=2)
         weights = [w.reshape(points, states, -1) for w in (constant, linear, -0.5 * precision)]
 
         def statistics(posterior: ByState) -> Tables:
-            sums = dot_rows(posterior, prepared.products)
+            sums = dot_rows(posterior, products)
             gram = sums[..., : -width * (size + 1)].reshape(points, states, -1, size, size)
-            gram = xp.broadcast_to(gram, (*b.shape, size))
+            gram = np.broadcast_to(gram, (*b.shape, size))
             yx, yy = sums[..., -width * (size + 1) : -width].reshape(b.shape), sums[..., -width:]
             cross = yx - (gram * b[..., None, :]).sum(axis=-1)
             return {"gram": gram, "cross": cross, "square": yy - (b * (yx + cross)).sum(axis=-1)}
 
-        return Densities(combine(xp.concatenate(weights, axis=-1), prepared.products), statistics)
+        return Densities(combine(np.concatenate(weights, axis=-1), products), statistics)
 
     def _by_residuals(self, b: NDArray, scale: NDArray, prepared: _Prepared) -> Densities:
         xp, y, x = array_namespace(b), prepared.values, prepared.regressors
@@ -152,7 +164,8 @@ class GaussianPart(NormalPart):
 
         def moments(d: slice, posterior: ByState) -> tuple[NDArray, NDArray]:
             weighted = posterior[:, :, None] * (r := residual(d))
-            return dot_rows(weighted, x), (weighted * r).sum(axis=-1)
+            cross = dot_rows(weighted, x) if self.design.names else weighted.sum(-1, keepdims=True)
+            return cross, (weighted * r).sum(axis=-1)
 
         def statistics(posterior: ByState) -> Tables:
             gram = dot_rows(posterior, outer_rows(seen, outer_rows(x, x)))

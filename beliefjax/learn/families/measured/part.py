@@ -17,7 +17,6 @@ import numpy as np
 from jaxtyping import Bool, Float, PyTree
 
 from beliefjax.compute.arrays import NDArray, array_namespace
-from beliefjax.compute.flagged_rows import any_across_vmap
 from beliefjax.learn.families.measured.rows import Columns, Rows
 from beliefjax.model.measurements.distribution import Distribution
 
@@ -72,11 +71,6 @@ class Design:
     def size(self) -> int:
         """The number of regressors, with the intercept."""
         return 1 + len(self.names)
-
-    @property
-    def intercept_square(self) -> Float[np.ndarray, "regressor regressor"]:
-        """The weights of x x' that give 1."""
-        return np.diag(np.eye(self.size)[0])
 
     def matrix(self, covariates: Columns, rows: int) -> Float[np.ndarray, "regressor row"]:
         """A covariate that is missing counts as 0 in its own units."""
@@ -139,7 +133,7 @@ class Part(ABC):
         """All that `evaluate` needs of the rows, and that does not depend on the parameters."""
 
     def prepare_pieces(self, rows: Rows, count: int) -> Any:
-        """`prepare` for each of so many equal pieces of the rows, along a new first axis."""
+        """`prepare` for a device: for so many equal pieces of the rows, along a new first axis."""
         return in_pieces(self.prepare(rows), count)
 
     @abstractmethod
@@ -182,27 +176,6 @@ def in_pieces(columns: PyTree, count: int) -> PyTree:
         return np.moveaxis(leaf.reshape(*leaf.shape[:-1], count, leaf.shape[-1] // count), -2, 0)
 
     return jax.tree.map(cut, columns)
-
-
-def expanded_unless_cancelling(
-    squared_distances: NDArray,
-    by_products: Callable[[], Densities],
-    by_residuals: Callable[[], Densities],
-) -> Densities:
-    """`by_products`, unless a (mean / scale)² would cost its expanded square 3/8 of the digits."""
-    xp = array_namespace(squared_distances)
-    cancels = xp.abs(squared_distances) > xp.finfo(squared_distances.dtype).eps ** -0.375
-    if xp is np:
-        return by_residuals() if cancels.any() else by_products()
-
-    def either(read: Callable[[Densities], Any]) -> Any:
-        branches = lambda: read(by_residuals()), lambda: read(by_products())
-        return jax.lax.cond(any_across_vmap(cancels), *branches)
-
-    return Densities(
-        log_density=either(lambda densities: densities.log_density),
-        statistics=lambda posterior: either(lambda densities: densities.statistics(posterior)),
-    )
 
 
 def above_floor(floor: NDArray, excess: NDArray) -> NDArray:

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from beliefjax.compute.arrays import gather, maximum
+from beliefjax.compute.arrays import gather
 from beliefjax.compute.profile import profile
 from beliefjax.compute.ragged import ranges
 from beliefjax.data.log import Log
@@ -29,6 +29,9 @@ from beliefjax.learn.objective.measured_engine.compiled.chains import Move, floo
 from beliefjax.learn.objective.measured_engine.compiled.layout import Layout, entries_at_once
 from beliefjax.learn.objective.measured_engine.compiled.smoothing import smooth
 from beliefjax.learn.objective.measured_engine.evidence import Expectations
+
+_LARGEST_IN_FLOAT32 = 2**24
+"""Beyond this in standardised units, rounding would change a row's log-density by whole nats."""
 
 
 class _ByContext(NamedTuple):
@@ -72,6 +75,18 @@ class CompiledEngine:
         with jax.default_matmul_precision("highest"):
             result = jax.lax.map(self._over_chunks, points.reshape(-1, size, points.shape[1]))
         return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), result)
+
+    @property
+    def suits_device(self) -> bool:
+        """Whether the log leaves it room to work, and holds no number too large for its floats."""
+        leaves = jax.tree.leaves(self.chunks)
+        if sum(leaf.nbytes for leaf in leaves) > (profile().memory or np.inf) / 2:
+            return False
+        return all(
+            np.abs(leaf).max(initial=0) < _LARGEST_IN_FLOAT32
+            for leaf in leaves
+            if leaf.dtype == np.float32
+        )
 
     def _over_chunks(self, points: Array) -> Expectations:
         blocks = self.family.split(self.family.constrained(points))
@@ -147,13 +162,12 @@ def _of_chunk(family: MeasuredFamily, blocks: Blocks, segments: int, chunk: _Chu
     logs = floored(jnp.where(chunk.is_blank, in_state_zero, logs))
 
     def of_point(transition: Tables, logs: Array) -> tuple[Array, Array, Tables]:
-        shift = maximum(logs)
-        by_time = (logs - shift).reshape(states, times, lanes).swapaxes(0, 1)
-        smoothed = smooth(chains.chain_of(family, transition), chunk.moves, by_time, segments)
-        log_evidence = smoothed.log_evidence.ravel() + shift
+        chain = chains.chain_of(family, transition)
+        smoothed = smooth(chain, chunk.moves, logs.reshape(states, times, lanes), segments)
+        log_evidence = smoothed.log_evidence
         return (
             jnp.where(log_evidence < log_zero(logs) / 2, -jnp.inf, log_evidence).sum(),
-            smoothed.posterior.swapaxes(0, 1).reshape(states, -1),
+            smoothed.posterior.reshape(states, -1),
             chains.transition_statistics(family.transition, transition, smoothed.sums),
         )
 

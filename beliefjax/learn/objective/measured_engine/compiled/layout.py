@@ -14,19 +14,16 @@ import numpy as np
 from jaxtyping import Int
 
 from beliefjax.compute.devices import scaled_budget
-from beliefjax.compute.profile import profile
 from beliefjax.compute.ragged import ranges
 
-TYPICAL_POINTS = 8
+_TYPICAL_POINTS = 8
 _ENTRIES_AT_ONCE = 2**25
-_ENTRIES_A_STEP_IN_CACHE = 2**12
-_LEAST_LANES_IN_CACHE = 32
 _LEAST_TRACK_LENGTH = 64
 """On shorter tracks, the blank rows would be too large a share."""
-_STEP_COST = 300
-"""What a step of a CPU's loop costs, in entries. An accelerator has more throughput to leave idle,
-and also takes longer to start a kernel.
-"""
+_LONGEST_UNCUT = 512
+"""On shorter tracks, a fit would not win back the time to compile three more loops."""
+_STEP_COST = 2**16
+"""About how many entries an accelerator could compute in the time that it takes to start a step."""
 
 
 class Layout(NamedTuple):
@@ -44,10 +41,7 @@ class Layout(NamedTuple):
         length = max(int(sizes.max()), min(_LEAST_TRACK_LENGTH, total))
         tracks = max(total // length, 1)
         segments = _segments(length, tracks * work, states)
-        lanes = entries_at_once() // (TYPICAL_POINTS * width * -(-length // segments))
-        if not profile().is_accelerator:
-            in_cache = _ENTRIES_A_STEP_IN_CACHE // (TYPICAL_POINTS * work)
-            lanes = min(lanes, max(in_cache, _LEAST_LANES_IN_CACHE))
+        lanes = entries_at_once() // (_TYPICAL_POINTS * width * -(-length // segments))
         chunks = -(-tracks // max(lanes // segments, 1))
         tracks = chunks * -(-tracks // chunks)
 
@@ -66,11 +60,10 @@ def entries_at_once() -> int:
 
 def _segments(length: int, work: int, states: int) -> int:
     """1, unless cutting halves the cost. A segment's map takes a pass from each state."""
-    step_cost, entries = _STEP_COST * profile().speed ** 2, TYPICAL_POINTS * work
-    segments = math.isqrt(3 * length // 2)
-    whole = length * (2 * step_cost + entries)
-    cut = (3 * length / segments + 2 * segments) * step_cost + length * entries * (1 + states / 2)
-    return segments if 2 * cut < whole and length > 2 * _LEAST_TRACK_LENGTH else 1
+    entries, segments = _TYPICAL_POINTS * work, math.isqrt(3 * length // 2)
+    whole = length * (2 * _STEP_COST + entries)
+    cut = (3 * length / segments + 2 * segments) * _STEP_COST + length * entries * (1 + states / 2)
+    return segments if 2 * cut < whole and length > _LONGEST_UNCUT else 1
 
 
 def _longest_first(sizes: Int[np.ndarray, " episode"], tracks: int) -> Int[np.ndarray, "2 episode"]:
