@@ -20,7 +20,7 @@ _MAX_START_ENTRIES = 2**26
 
 OptaxOptimizer: TypeAlias = "optax.GradientTransformation"
 ProgressCallback = Callable[[int, float], None]
-"""It is called after each step, with the number of steps and the best value so far."""
+"""It is called after each step or dispatch, with the number of steps and the best value so far."""
 Identity = dict[str, str | int | bool | None]
 """What must be the same for a fit to resume from a checkpoint."""
 
@@ -32,7 +32,7 @@ class CheckpointStore(Protocol):
         """The saved state, or None if there is none yet."""
 
     def save(self, identity: Identity, state: SearchState, *, last: bool) -> None:
-        """It is called after every step, and may skip any state but the last."""
+        """It is called after every step or dispatch, and may skip any state but the last."""
 
 
 class Purpose(IntEnum):

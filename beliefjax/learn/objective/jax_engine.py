@@ -86,7 +86,7 @@ class JaxEngine:
             totals = terms if totals is None else list(map(_add_on_device, totals, terms))
         if totals is None:
             return Evaluation(values=np.zeros(len(points)), gradients=np.zeros(points.shape))
-        return Evaluation(*join_chunks(totals, len(points)))
+        return Evaluation(*(total.astype(float) for total in join_chunks(totals, len(points))))
 
     def value(self, point: Point, data: Iterable[Batch | RowBatch]) -> float:
         """The log-likelihood alone, which is quicker to compile."""

@@ -1,6 +1,5 @@
 """The objective on minibatches of episodes, for stochastic gradient methods."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 
@@ -62,9 +61,9 @@ class Minibatches:
         """The objective on this step's minibatch. A resumed fit gets the same one."""
         if self.count == 1:
             return self._objective
-        return self._cached_minibatch(int(self.indices([step])[0]))
+        return self._cached_minibatch(int(self.indices(np.array([step]))[0]))
 
-    def indices(self, steps: Sequence[int]) -> Int[np.ndarray, " step"]:
+    def indices(self, steps: Int[np.ndarray, " step"]) -> Int[np.ndarray, " step"]:
         """The minibatch of each of these steps."""
         epochs, positions = np.divmod(steps, self.count)
         distinct, places = np.unique(epochs, return_inverse=True)

@@ -5,6 +5,7 @@ Whether those are compiled or run on the host is the choice of `objective.routin
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 
@@ -16,6 +17,7 @@ from jaxtyping import Array, PyTree
 
 from beliefjax.compute.chunks import bucket
 from beliefjax.compute.devices import scaled_budget
+from beliefjax.compute.profile import on_host
 from beliefjax.errors import InputError
 from beliefjax.learn.families import Family
 from beliefjax.learn.objective import routing
@@ -29,7 +31,7 @@ from beliefjax.learn.optimisers.loop import step
 from beliefjax.learn.optimisers.loop.compiled import CompiledLoop, device_precision
 from beliefjax.learn.optimisers.loop.host import HostLoop
 from beliefjax.learn.optimisers.loop.step import Controls, Method
-from beliefjax.learn.optimisers.states import Optimiser, OptimiserState, Progress, Standing
+from beliefjax.learn.optimisers.states import Optimiser, OptimiserState, Progress
 from beliefjax.learn.points import Differentiable, Points
 
 _EM, _LBFGS = range(2)
@@ -58,25 +60,30 @@ class Ascent:
             state = loop.start(loop.coordinates.of_points(points))
         else:
             state = loop.resume(state)
-        first = state.evaluations + (not state.has_standing)
-        for later, standing in loop.run(state, self.controls, first + max_steps):
-            yield self._progress(loop.coordinates, later, standing, later.evaluations - first)
-
-    def _progress(
-        self, coordinates: Coordinates, state: OptimiserState, of_all_rows: Standing, steps: int
-    ) -> Progress:
-        standing = Standing(*(leaf[state.rows] for leaf in of_all_rows))
-        with np.errstate(all="ignore"):
-            verdict = check_convergence(standing, self.controls.tolerance, self.controls.window)
-            values = standing.values.astype(float) - standing.penalties
-            return Progress(
-                points=np.asarray(coordinates.to_points(standing.parameters.astype(float))),
-                values=values,
-                converged=np.asarray(verdict.converged),
-                state=state,
-                steps=steps,
-                recent_values=values[:, None] + standing.recent,
-            )
+        first = state.evaluations
+        if not state.has_standing:
+            first += 1
+            state = loop.advance(state, np.ones(len(points), bool), self.controls, 1 + max_steps)
+        while True:
+            standing, steps = loop.standing(state), state.evaluations - first
+            with np.errstate(all="ignore"):
+                is_running = step.running(standing, self.controls, loop.method)
+                verdict = check_convergence(standing, self.controls.tolerance, self.controls.window)
+                values = standing.values.astype(float) - standing.penalties
+                progress = Progress(
+                    points=np.asarray(
+                        loop.coordinates.to_points(standing.parameters.astype(float))
+                    ),
+                    values=values,
+                    converged=np.asarray(verdict.converged),
+                    state=state,
+                    steps=steps,
+                    recent_values=values[:, None] + standing.recent,
+                )
+            yield progress
+            if steps >= max_steps or not is_running.any():
+                return
+            state = loop.advance(state, is_running, self.controls, max_steps - steps)
 
 
 class Optimisers:
@@ -139,7 +146,10 @@ class Optimisers:
         if not is_compiled:
             posterior = objective.posterior
             return HostLoop(
-                coordinates=coordinates, method=method, posterior_at=lambda _: posterior
+                coordinates=coordinates,
+                method=method,
+                posterior_at=lambda _: posterior,
+                precision=self._precision_for(objective),
             )
         if (rows, entries) not in self._own_loops:
             self._own_loops[rows, entries] = self._compiled_loop(coordinates, method, rows, None)
@@ -180,10 +190,16 @@ class Optimisers:
             coordinates=coordinates,
             method=method,
             posterior_at=lambda number: minibatches.at_step(number).posterior,
+            precision=self._precision_for(typical),
             traceable_at=(lambda number: minibatches.at_step(number).traceable)
             if searches_lines
             else None,
         )
+
+    def _precision_for(self, objective: Objective) -> Callable[[], AbstractContextManager]:
+        """A device with no float64 still reads a streamed log, unless the host is asked for."""
+        is_for_device = objective.data.stream is not None and self._compiled is not False
+        return device_precision if is_for_device else on_host
 
     def _compiled_loop(
         self,

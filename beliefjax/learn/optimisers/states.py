@@ -54,6 +54,11 @@ class OptimiserState(NamedTuple):
     has_standing: bool = False
     """If not, the trials are the points to start from, and evaluating them is not a step."""
 
+    @property
+    def is_on_device(self) -> bool:
+        """Whether it is a compiled loop's."""
+        return isinstance(self.runs.trials, jax.Array)
+
     def after(self, runs: Runs, evaluations: int) -> "OptimiserState":
         """The state once so many more evaluations have led to these runs."""
         return OptimiserState(runs, self.rows, self.evaluations + evaluations, has_standing=True)

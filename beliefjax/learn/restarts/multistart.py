@@ -68,16 +68,19 @@ def multistart(
     A measured family's `moves` need the log's rows, so its caller gives them.
     """
     state = _run(objective, settings, starts, moves, resume)
-    if not profile().has_float64:
+    point = state.population.points[state.population.ranking[0]]
+    if np.isfinite(point).all() and objective.likelihood.underflows_at(point):
+        objective = objective.without_numpy_engine()
+        # The compiled loop is safe from underflow, but the engine ranks a user's optimiser's runs.
+        was_compiled = state.optimiser_state and state.optimiser_state.is_on_device
+        if not was_compiled or settings.asks_for_optax:
+            return multistart(objective, settings, starts, moves=moves, resume=False)
+    if not (profile().has_float64 or settings.asks_for_optax):
         state = _in_float64(objective, settings, state)
+
     finalists, best_of_restart = state.population, state.best_of_restart
     best = finalists.ranking[0]
     point, value = finalists.points[best], finalists.values[best]
-    if np.isfinite(point).all() and objective.likelihood.underflows_at(point):
-        return multistart(
-            objective.without_numpy_engine(), settings, starts, moves=moves, resume=False
-        )
-
     optimum = Refined(point=point, value=value, converged=bool(state.converged[best]))
     optimum = _verified(objective, settings, optimum)
     with np.errstate(invalid="ignore"):
@@ -132,19 +135,16 @@ def _run(
 def _in_float64(objective: Objective, settings: SearchSettings, state: SearchState) -> SearchState:
     """The finalists of a device in float32, with the host's values. The best takes its last steps.
 
-    One that ran out of steps takes no more, and one from a user's optimiser is never moved.
+    One that ran out of steps takes no more.
     """
-    points, converged = state.population.points.copy(), state.converged.copy()
-    values = objective(points).values
-    best = np.argmax(values)
-    if converged[best] and not settings.asks_for_optax:
-        lbfgs = Optimisers(objective, 1, compiled=False).lbfgs(settings.tolerance)
-        (last,) = deque(lbfgs(points[best, None], None, _MAX_STEPS_IN_FLOAT64), maxlen=1)
-        points[best], values[best], converged[best] = (
-            last.points[0],
-            last.values[0],
-            last.converged[0],
-        )
+    lbfgs = Optimisers(objective, 1, compiled=False).lbfgs(settings.tolerance)
+    (evaluated,) = lbfgs(state.population.points, None, 0)
+    points, values, converged = evaluated.points.copy(), evaluated.values, state.converged.copy()
+    if converged[best := np.argmax(values)]:
+        resumed = evaluated.state and evaluated.state.take(np.array([best]))
+        (last,) = deque(lbfgs(points[best, None], resumed, _MAX_STEPS_IN_FLOAT64), maxlen=1)
+        points[best], values[best] = last.points[0], last.values[0]
+        converged[best] = last.converged[0]
     return replace(state.with_runs_at(points, values), converged=converged)
 
 

@@ -23,7 +23,7 @@ def expected_counts_by_enumeration(start, transition, emission):
     return counts
 
 
-@pytest.mark.parametrize("loop", ["host", "compiled"])
+@pytest.mark.parametrize("loop", ["host", pytest.param("compiled", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("concentration", [1, 2.5])
 def test_a_step_normalises_the_expected_counts_and_never_loses(loop, concentration):
     rng = np.random.default_rng(0)

@@ -9,7 +9,7 @@ have stopped or been eliminated cost nothing, and a population of any size needs
 """
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -19,6 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
+from beliefjax.compute.arrays import gather
 from beliefjax.compute.devices import shard_rows
 from beliefjax.compute.profile import profile
 from beliefjax.compute.program_cache import Compiled, jit_large
@@ -26,7 +27,7 @@ from beliefjax.learn.objective.minibatches import Minibatches
 from beliefjax.learn.objective.posterior import Posterior
 from beliefjax.learn.optimisers.coordinates import Coordinates
 from beliefjax.learn.optimisers.loop import memory, step
-from beliefjax.learn.optimisers.loop.step import Controls, Method
+from beliefjax.learn.optimisers.loop.step import Controls, Method, Running
 from beliefjax.learn.optimisers.states import OptimiserState, Runs, Standing
 from beliefjax.learn.points import Points
 
@@ -37,8 +38,7 @@ class _Dispatch(NamedTuple):
     """The host's orders for one dispatch."""
 
     is_member: Bool[np.ndarray, " row"]
-    is_first: bool
-    """Whether the runs have not been evaluated yet."""
+    is_running: Bool[np.ndarray, " row"]
     max_steps: int
     max_visits: int
     """No step begins once so many groups of `width` runs have been evaluated."""
@@ -62,13 +62,13 @@ def take_steps(
     *,
     method: Method,
     width: int,
-) -> tuple[Runs, Int[Array, ""], Bool[Array, ""]]:
-    """The runs after one dispatch, the number of steps taken, and whether any run goes on."""
+) -> tuple[Runs, Int[Array, ""]]:
+    """The runs after one dispatch, and the number of steps that it took."""
 
     def running(runs: Runs) -> Bool[Array, " row"]:
         values = jnp.where(orders.is_member, runs.standing.values, -jnp.inf)
         standing = runs.standing._replace(values=values)
-        return orders.is_member & ~step.stopped(standing, controls, method)
+        return orders.is_member & step.running(standing, controls, method)
 
     def goes_on(carry: _Carry) -> Bool[Array, ""]:
         has_time = (carry.steps < orders.max_steps) & (carry.visits < orders.max_visits)
@@ -83,19 +83,34 @@ def take_steps(
 
         def visit(group: Array, runs: Runs) -> Runs:
             # The last group is filled with copies of its last run, which all give the same.
-            rows = queue[jnp.minimum(group * width + jnp.arange(width), count - 1)]
-            some = jax.tree.map(lambda leaf: leaf[rows], runs)
+            rows = _take(queue, jnp.minimum(group * width + jnp.arange(width), count - 1))
+            some = jax.tree.map(lambda leaf: _take(leaf, rows), runs)
             moved = _step(some, target, coordinates, controls.choice, method)
-            return jax.tree.map(lambda leaf, new: leaf.at[rows].set(new), runs, moved)
+            return jax.tree.map(lambda leaf, new: _put(leaf, rows, new), runs, moved)
 
         groups = -(-count // width)
         runs = jax.lax.fori_loop(0, groups, visit, carry.runs)
         return _Carry(runs, running(runs), carry.steps + 1, carry.visits + groups)
 
-    is_running = jnp.where(orders.is_first, orders.is_member, running(runs))
     zero = jnp.zeros((), jnp.int32)
-    last = jax.lax.while_loop(goes_on, step_all, _Carry(runs, is_running, zero, zero))
-    return last.runs, last.steps, last.is_running.any()
+    first = _Carry(runs, jnp.asarray(orders.is_running), steps=zero, visits=zero)
+    last = jax.lax.while_loop(goes_on, step_all, first)
+    return last.runs, last.steps
+
+
+def _take(leaf: Array, rows: Int[Array, " width"]) -> Array:
+    """`leaf[rows]`. A slice compiles sooner than a gather."""
+    if len(rows) == 1:
+        return jax.lax.dynamic_slice_in_dim(leaf, rows[0], 1, allow_negative_indices=False)
+    return gather(leaf, rows)
+
+
+def _put(leaf: Array, rows: Int[Array, " width"], new: Array) -> Array:
+    if len(rows) == 1:
+        return jax.lax.dynamic_update_slice_in_dim(
+            leaf, new, rows[0], 0, allow_negative_indices=False
+        )
+    return leaf.at[rows].set(new, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _step(
@@ -113,9 +128,15 @@ def _step(
     return jax.tree.map(memory.cast_like, runs, Runs(trials, state, standing))
 
 
-def device_precision() -> AbstractContextManager:
-    """A context in which JAX's floats are the widest that the device has."""
-    return jax.enable_x64(profile().has_float64)
+@contextmanager
+def device_precision() -> Iterator[None]:
+    """A context in which floats are the widest that the device has, and products keep them so."""
+    is_rounded_otherwise = profile().is_accelerator
+    with (
+        jax.enable_x64(profile().has_float64),
+        jax.default_matmul_precision("highest") if is_rounded_otherwise else nullcontext(),
+    ):
+        yield
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,44 +167,38 @@ class CompiledLoop:
 
     def resume(self, state: OptimiserState) -> OptimiserState:
         """The state in this loop's form. One that is so already stays where it is."""
-        if isinstance(state.runs.trials, jax.Array) and len(state.runs.trials) == self.capacity:
+        if state.is_on_device and len(state.runs.trials) == self.capacity:
             return state
         with device_precision():
             padded = jax.tree.map(self._padded, state.on_host())
             runs = jax.device_put(memory.restored(padded, self.coordinates, self.method))
         return state._replace(runs=runs, rows=np.arange(len(state.rows)))
 
-    def run(
-        self, state: OptimiserState, controls: Controls, evaluations: int
-    ) -> Iterator[tuple[OptimiserState, Standing]]:
-        """Each state, from the first that has been evaluated to that with so many evaluations."""
-        if state.has_standing:
-            yield state, jax.device_get(state.runs.standing)
-        goes_on = True
-        while goes_on and state.evaluations < evaluations:
-            with device_precision():
-                runs, *counts = self._take_steps(
-                    state.runs,
-                    self.posterior,
-                    self._resident_coordinates,
-                    controls._replace(tolerance=float(controls.tolerance)),
-                    self._orders(state, evaluations),
-                    method=self.method,
-                    width=self.width,
-                )
-            standing, (steps, goes_on) = jax.device_get((runs.standing, counts))
-            state = state.after(runs, evaluations=int(steps))
-            yield state, standing
+    def standing(self, state: OptimiserState) -> Standing:
+        """That of the population's members, on the host."""
+        return Standing(*(leaf[state.rows] for leaf in jax.device_get(state.runs.standing)))
 
-    def _orders(self, state: OptimiserState, evaluations: int) -> _Dispatch:
-        numbers = range(state.evaluations, state.evaluations + _MAX_STEPS_PER_DISPATCH)
-        return _Dispatch(
-            is_member=np.isin(np.arange(self.capacity), state.rows),
-            is_first=not state.has_standing,
-            max_steps=int(min(evaluations - state.evaluations, len(numbers))),
+    def advance(
+        self, state: OptimiserState, is_running: Running, controls: Controls, evaluations: int
+    ) -> OptimiserState:
+        """The state after one dispatch, of at most so many evaluations."""
+        rows = np.arange(self.capacity)
+        numbers = state.evaluations + np.arange(_MAX_STEPS_PER_DISPATCH)
+        orders = _Dispatch(
+            is_member=np.isin(rows, state.rows),
+            is_running=np.isin(rows, state.rows[is_running]),
+            max_steps=int(min(evaluations, len(numbers))),
             max_visits=self.visits_per_dispatch,
             minibatches=None if self.minibatches is None else self.minibatches.indices(numbers),
         )
+        controls = controls._replace(tolerance=float(controls.tolerance))
+        with device_precision():
+            runs, steps = self._take_steps(
+                *(state.runs, self.posterior, self._resident_coordinates, controls, orders),
+                method=self.method,
+                width=self.width,
+            )
+        return state.after(runs, evaluations=int(steps))
 
     def _padded(self, leaf: np.ndarray) -> np.ndarray:
         return leaf.take(np.arange(self.capacity), axis=0, mode="clip")

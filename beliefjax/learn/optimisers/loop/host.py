@@ -4,8 +4,10 @@ With the NumPy engine, and EM or L-BFGS, it compiles nothing. It also serves whe
 cannot be part of a program, because it reads a streamed log or involves other processes.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import numpy as np
@@ -17,16 +19,17 @@ from beliefjax.learn.objective.posterior import Posterior
 from beliefjax.learn.optimisers.convergence import initial_standing
 from beliefjax.learn.optimisers.coordinates import Coordinates
 from beliefjax.learn.optimisers.loop import memory, step
-from beliefjax.learn.optimisers.loop.step import Controls, Method
+from beliefjax.learn.optimisers.loop.step import Controls, Method, Running
 from beliefjax.learn.optimisers.states import OptimiserState, Runs, Standing
 from beliefjax.learn.points import Points
 
 _compiled_update = jit_large(step.updated)
+_widened = partial(np.asarray, dtype=float)
 
 
 @dataclass(frozen=True, kw_only=True)
 class HostLoop:
-    """It works in float64, whatever the device."""
+    """Its own arithmetic is in float64, whatever the device."""
 
     coordinates: Coordinates
     method: Method
@@ -34,6 +37,8 @@ class HostLoop:
     """The objective for each evaluation, by its number."""
     traceable_at: Callable[[int], Posterior] | None = None
     """The same for a line search, which is compiled."""
+    precision: Callable[[], AbstractContextManager] = on_host
+    """The context in which the objective is evaluated."""
 
     def start(self, parameters: Points) -> OptimiserState:
         """The state before the first evaluation."""
@@ -49,33 +54,29 @@ class HostLoop:
     def resume(self, state: OptimiserState) -> OptimiserState:
         """The state in this loop's form, wherever it comes from."""
         runs = state.on_host()
-        trials, standing = jax.tree.map(np.float64, (runs.trials, runs.standing))
+        trials, standing = jax.tree.map(_widened, (runs.trials, runs.standing))
         runs = runs._replace(trials=trials, standing=standing)
-        if (
-            self.method.is_own
-            and len(leaves := jax.tree.leaves(runs.memory)) == self._form.num_leaves
-        ):
-            runs = runs._replace(memory=jax.tree.unflatten(self._form, map(np.float64, leaves)))
+        leaves = jax.tree.leaves(runs.memory)
+        if self.method.is_own and len(leaves) == self._form.num_leaves:
+            runs = runs._replace(memory=jax.tree.unflatten(self._form, map(_widened, leaves)))
         else:
             with on_host():
                 runs = memory.restored(runs, self.coordinates, self.method)
         return state._replace(runs=runs, rows=np.arange(len(state.rows)))
 
-    def run(
-        self, state: OptimiserState, controls: Controls, evaluations: int
-    ) -> Iterator[tuple[OptimiserState, Standing]]:
-        """Each state, from the first that has been evaluated to that with so many evaluations."""
-        while True:
-            rows = state.rows
-            if state.has_standing:
-                yield state, state.runs.standing
-                with np.errstate(all="ignore"):
-                    rows = np.flatnonzero(~step.stopped(state.runs.standing, controls, self.method))
-            if state.evaluations >= evaluations or not len(rows):
-                return
-            with np.errstate(all="ignore"):
-                runs = self._step_some(state.runs, rows, state.evaluations, controls)
-            state = state.after(runs, evaluations=1)
+    def standing(self, state: OptimiserState) -> Standing:
+        """That of the population's members."""
+        return state.runs.standing
+
+    def advance(
+        self, state: OptimiserState, is_running: Running, controls: Controls, evaluations: int
+    ) -> OptimiserState:
+        """The state one evaluation later, however many more are allowed."""
+        with np.errstate(all="ignore"):
+            runs = self._step_some(
+                state.runs, np.flatnonzero(is_running), state.evaluations, controls
+            )
+        return state.after(runs, evaluations=1)
 
     @property
     def _form(self) -> jax.tree_util.PyTreeDef:
@@ -97,8 +98,9 @@ class HostLoop:
 
     def _step(self, runs: Runs, number: int, controls: Controls) -> Runs:
         coordinates, method = self.coordinates, self.method
-        with on_host():
+        with self.precision():
             local = coordinates.evaluate(self.posterior_at(number), runs.trials)
+        with on_host():
             update = step.updated if method.is_own else _compiled_update
             traceable = self.traceable_at(number) if self.traceable_at else None
             trials, state = update(

@@ -24,6 +24,9 @@ from beliefjax.learn.optimisers.states import Runs, Standing, Vectors
 
 _NEGLIGIBLE_GRADIENT = 1e-8
 
+Running = Bool[NDArray, " run"]
+"""Which runs take the next step."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Method:
@@ -98,16 +101,16 @@ def recorded(runs: Runs, local: LocalModel, coordinates: Coordinates, method: Me
     return _where(was_skipped, after._replace(recent=before.recent), after)
 
 
-def stopped(standing: Standing, controls: Controls, method: Method) -> Bool[NDArray, " run"]:
-    """Which runs take no further step."""
+def running(standing: Standing, controls: Controls, method: Method) -> Running:
+    """It depends on nothing but the standing, so a tighter tolerance lets stopped runs go on."""
     xp = array_namespace(standing.values)
     verdict = convergence.check_convergence(standing, controls.tolerance, controls.window)
-    has_ended = verdict.converged | verdict.abandoned
+    goes_on = ~(verdict.converged | verdict.abandoned)
     if method.is_own:
-        return has_ended
+        return goes_on
     if method.is_stochastic:
-        return xp.zeros_like(has_ended)
-    return xp.full_like(has_ended, has_ended.all() & ~convergence.is_accelerating(standing))
+        return xp.ones_like(goes_on)
+    return xp.full_like(goes_on, goes_on.any() | convergence.is_accelerating(standing))
 
 
 def updated(
