@@ -17,8 +17,10 @@ multiplicative steps of the LP on them. Any weights give a valid bound, so this 
 The functions serve NumPy and JAX alike; `Interpolator` is their use on the host.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
+import jax
 import numpy as np
 from jaxtyping import Float
 from scipy.sparse import csr_array
@@ -88,9 +90,8 @@ def packing_weights(ratios: Ratios, gains: ByCandidate) -> ByCandidate:
     """Feasible weights for the packing LP, which gain at least as much as `sawtooth`."""
     xp = array_namespace(ratios)
     largest_weight = 1 / ratios.max(axis=2)
-    weights = largest_weight * gains * largest_weight
-    weights /= weights.max(axis=1, keepdims=True)
-    for _ in range(_STEPS):
+
+    def step(weights: ByCandidate) -> ByCandidate:
         load = combine(weights, ratios)
         peak = load.max(axis=1, keepdims=True)
         # The nearly tight constraints get nearly all of the price, as the LP's duals would.
@@ -98,12 +99,24 @@ def packing_weights(ratios: Ratios, gains: ByCandidate) -> ByCandidate:
         cost = _inner(ratios, price[:, None]) + 1e-9
         mean_cost_per_gain = (weights * cost).sum(axis=1) / (weights * gains).sum(axis=1)
         advantage = gains / cost * mean_cost_per_gain[:, None]
-        weights = weights / peak * xp.sqrt(advantage.clip(max=16))
+        return weights / peak * xp.sqrt(advantage.clip(max=16))
+
+    weights = largest_weight * gains * largest_weight
+    weights = _repeat(step, weights / weights.max(axis=1, keepdims=True), _STEPS)
     weights /= combine(weights, ratios).max(axis=1, keepdims=True)
 
     single = _best_single(largest_weight, gains)
     beats_sawtooth = ((weights - single) * gains).sum(axis=1, keepdims=True) > 0
     return xp.where(beats_sawtooth, weights, single)
+
+
+def _repeat(step: Callable[[NDArray], NDArray], value: NDArray, count: int) -> NDArray:
+    """In JAX it is a loop, whose body is compiled once."""
+    if not isinstance(value, np.ndarray):
+        return jax.lax.fori_loop(np.int32(0), np.int32(count), lambda _, x: step(x), value)
+    for _ in range(count):
+        value = step(value)
+    return value
 
 
 def packing_cost(queries: int, width: int) -> float:

@@ -47,20 +47,6 @@ class Chunk(NamedTuple):
     upper: Float[Array, " point"]
 
 
-class Frontier(NamedTuple):
-    """The edges whose ends could become nodes are those with a positive priority."""
-
-    occupancy: Float[Array, " edge"]
-    priority: Float[Array, " edge"]
-    greatest: Float[Array, ""]
-
-    @staticmethod
-    def of(occupancy: Array, gaps: Array) -> "Frontier":
-        """From every edge's occupancy and gap."""
-        priority = jnp.where(occupancy > 0, occupancy * gaps, 0)
-        return Frontier(occupancy=occupancy, priority=priority, greatest=priority.max())
-
-
 def _points(nodes: Nodes, rows: Array) -> BeliefPoints:
     return BeliefPoints(visible=gather(nodes.visible, rows), belief=gather(nodes.belief, rows))
 
@@ -128,34 +114,37 @@ def raise_lower(lower: Float[Array, " node"], chunk: Chunk, values: Array) -> Fl
     return lower.at[chunk.row].max(jnp.where(chunk.real, values, -jnp.inf))
 
 
+@donating(0)
 @jit_small
-def estimated_frontier(graph: Graph) -> Frontier:
-    """Every edge that does not lead to a node, with its gap as last known."""
+def rank_all_edges(graph: Graph) -> tuple[Graph, Float[Array, ""]]:
+    """Make a frontier of every edge that does not lead to a node, by its gap as last known."""
     nodes, edges = graph.nodes, graph.edges
     parent_gaps = gather(nodes.upper - nodes.lower, edges.node)
     gaps = estimated_gaps(edges.upper(nodes.upper), edges.lower, parent_gaps)
-    return Frontier.of(_open_occupancy(graph), gaps)
+    return _with_frontier(graph, True, gaps)
 
 
+@donating(0)
 @jit_small
-def examined_frontier(graph: Graph, examined: Queue) -> Frontier:
-    """The edges that have just been examined."""
+def rank_examined_edges(graph: Graph, examined: Queue) -> tuple[Graph, Float[Array, ""]]:
+    """Make a frontier of the edges that have just been examined."""
     nodes, edges = graph.nodes, graph.edges
-    is_examined = (
-        jnp.zeros_like(edges.exact)
-        .at[examined.rows]
-        .max(indices(len(examined.rows)) < examined.end)
-    )
+    is_queued = indices(len(examined.rows)) < examined.end
     inherited = edges.interpolate(nodes.upper - nodes.lower)
     gaps = interpolation_gaps(edges.upper(nodes.upper) - edges.lower, inherited)
-    return Frontier.of(_open_occupancy(graph) * is_examined, gaps)
+    return _with_frontier(graph, jnp.zeros_like(is_queued).at[examined.rows].max(is_queued), gaps)
 
 
-def _open_occupancy(graph: Graph) -> Float[Array, " edge"]:
-    """The optimistic policy's occupancy of each edge, or 0 for one that leads to a node."""
+def _with_frontier(
+    graph: Graph, included: Bool[Array, " edge"] | bool, gaps: Float[Array, " edge"]
+) -> tuple[Graph, Float[Array, ""]]:
+    """The graph with its edges' occupancies and priorities, and the greatest priority."""
     nodes, edges = graph.nodes, graph.edges
-    by_action = nodes.occupancy[:, None] * nodes.policy
-    return gather(by_action, edges.node, edges.action) * edges.weight * ~edges.exact
+    by_action = gather(nodes.occupancy[:, None] * nodes.policy, edges.node, edges.action)
+    occupancy = by_action * edges.weight * (included & ~edges.exact)
+    priority = jnp.where(occupancy > 0, occupancy * gaps, 0)
+    edges = edges._replace(occupancy=occupancy, priority=priority)
+    return graph._replace(edges=edges), priority.max()
 
 
 @donating(2)
@@ -213,7 +202,6 @@ def add_nodes(
     graph: Graph,
     ends: Chunk,
     lower: Float[Array, " point"],
-    edge_occupancy: Float[Array, " edge"],
     may_merge: Bool[Array, ""],
 ) -> Graph:
     """Make nodes of a chunk of points, and connect their edges to them. There must be room.
@@ -250,7 +238,9 @@ def add_nodes(
     known = ends.upper + match.allowance + 2 * (problem.allowances.node + problem.allowances.point)
     nodes = nodes._replace(
         upper=nodes.upper.at[target].min(known, mode="drop"),
-        occupancy=nodes.occupancy.at[target].add(edge_occupancy[ends.row] * arrives, mode="drop"),
+        occupancy=nodes.occupancy.at[target].add(
+            graph.edges.occupancy[ends.row] * arrives, mode="drop"
+        ),
     )
 
     terms = _terms_of_match(node, match)
@@ -310,7 +300,7 @@ def _with_edges_of(
 @jit_small
 def back_up_new_nodes(
     graph: Graph, first_node: Int[Array, ""], first_edge: Int[Array, ""]
-) -> tuple[Graph, Frontier]:
+) -> tuple[Graph, Float[Array, ""]]:
     """One backup, so that the next level can be chosen among their edges without a full solve."""
     nodes, is_new = graph.nodes, indices(len(graph.nodes.upper)) >= first_node
     q_upper = q_values(graph, nodes.upper, first_edge)
@@ -318,6 +308,5 @@ def back_up_new_nodes(
         upper=jnp.where(is_new, jnp.minimum(nodes.upper, maximum(q_upper)), nodes.upper),
         policy=jnp.where(is_new[:, None], optimistic_policy(q_upper, nodes.lower).T, nodes.policy),
     )
-    graph = graph._replace(nodes=nodes)
-    occupancy = _open_occupancy(graph) * (graph.edges.node >= first_node)
-    return graph, Frontier.of(occupancy, gather(nodes.upper - nodes.lower, graph.edges.node))
+    gaps = gather(nodes.upper - nodes.lower, graph.edges.node)
+    return _with_frontier(graph._replace(nodes=nodes), graph.edges.node >= first_node, gaps)

@@ -42,7 +42,7 @@ class _Iteration(NamedTuple):
 def q_values(
     graph: Graph, values: ByNode, first_edge: Array | int = 0
 ) -> Float[Array, "action node"]:
-    """r + Σ_z γ c (offset + Σ_m weight values(m)); right for nodes with no edge before the first."""
+    """r + Σ_z γ c (offset + Σ_m weight values(m)), over the edges from the first on."""
 
     def add_page(sums: Array, edges: GraphEdges) -> Array:
         return scatter_add(sums, (edges.action, edges.node), edges.weight * edges.upper(values))

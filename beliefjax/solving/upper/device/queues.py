@@ -13,6 +13,7 @@ from beliefjax.solving.upper.device.tables import indices
 
 State = TypeVar("State")
 
+_TIE_BITS = 2**12 - 1
 _PAGES = 16
 """A pass over a table skips those of so many equal parts that are not in use."""
 
@@ -46,21 +47,23 @@ def ranks(chosen: Bool[Array, " row"]) -> Int[Array, " row"]:
 
 @jit_small
 def top_rows(scores: Float[Array, " row"], count: Int[Array, ""]) -> Queue:
-    """`top_k`, for a `count` that is traced.
+    """`top_k`, for a `count` that is traced. Scores are compared to about three digits.
 
     Positive floats are ordered as their bits are, so the threshold is found a bit at a time. That
     compiles and runs faster than a sort.
     """
     relative = jnp.where(scores > 0, scores / scores.max(), 0).astype("float32")
     bits = jax.lax.bitcast_convert_type(relative, "int32")
+    # The row's number takes the place of the last bits, so that symmetric beliefs do not tie.
+    bits = jnp.where(bits > 0, (bits | _TIE_BITS) - (indices(len(bits)) & _TIE_BITS), 0)
 
     def try_bit(threshold: Array, bit: Array) -> tuple[Array, None]:
         enough = (bits >= threshold + bit).sum(dtype="int32") >= count
         return jnp.where(enough, threshold + bit, threshold), None
 
     threshold, _ = jax.lax.scan(try_bit, jnp.int32(0), 2**29 >> indices(30))
-    above, tied = bits > threshold, (bits == threshold) & (bits > 0)
-    return Queue.of(above | (tied & (ranks(tied) < count - above.sum(dtype="int32"))))
+    queue = Queue.of(bits >= jnp.maximum(threshold, 1))
+    return queue._replace(end=jnp.minimum(queue.end, count))
 
 
 def fold_pages(

@@ -10,12 +10,12 @@ from functools import partial
 
 import jax
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from beliefjax.compute.profile import profile
+from beliefjax.compute.program_cache import Compiled
 from beliefjax.solving.budget import (
     LimitReached,
-    active_budget,
     charged,
     reserve,
     signals_deferred,
@@ -35,14 +35,24 @@ from beliefjax.solving.upper.device.rounding import Allowances
 from beliefjax.solving.upper.lp_interpolation import packing_cost
 from beliefjax.solving.upper.priorities import MAX_OCCUPANCY_STEPS, NodeSummary, WeightedPoints
 
-_FIRST_CAPACITY = 2048
-"""Nodes. It is less if the beliefs are very wide."""
-_LEAST_CAPACITY = 256
-_LARGE_TABLE = 2**28
-"""The capacity grows fourfold while the beliefs would take fewer bytes than this; then twofold."""
+_FIRST_CAPACITY, _LEAST_CAPACITY = 2048, 256
+"""The number of nodes that there is room for at first, which is less if they are very large."""
+_FIRST_BYTES, _SMALL_BYTES = 2**27, 5 * 2**27
+"""The capacity grows up to eightfold while the graph stays small, and then twofold."""
 _NODES_PER_CHUNK_ROW = 16
 _FIRST_EDGES_PER_NODE = 32
 _SWEEPS_BEFORE_POLICY_ITERATION = 200
+
+
+def _node_capacity(present: int, needed: int, bytes_each: int) -> int:
+    """A power of two that holds so many nodes."""
+    if needed <= present:
+        return present
+    least = capacity(needed, least=_LEAST_CAPACITY, factor=2)
+    most, size = (8 * present, _SMALL_BYTES) if present else (_FIRST_CAPACITY, _FIRST_BYTES)
+    while most > least and most * bytes_each > size:
+        most //= 2
+    return max(least, most)
 
 
 class DeviceSearch:
@@ -66,7 +76,7 @@ class DeviceSearch:
     @property
     def greatest_priority(self) -> float:
         """That of the frontier's best edge, or 0."""
-        return float(self._frontier.greatest)
+        return float(self._greatest_priority)
 
     def add(
         self, points: BeliefPoints, upper: np.ndarray, lower: AlphaVectorSet, gap: float | None
@@ -85,28 +95,22 @@ class DeviceSearch:
                 nodes = nodes._replace(lower=expansion.raise_lower(nodes.lower, chunk, values))
                 self._graph = self._graph._replace(nodes=nodes)
 
-        queue, size = self._best_edges(expansion.estimated_frontier(self._graph), count)
+        self._rank(expansion.rank_all_edges)
+        queue, size = self._best_edges(count)
         for ends in self._ends(queue, size):
             self._tighten(ends, lower.best(ends.points).value)
-        self._frontier = expansion.examined_frontier(self._graph, queue)
+        self._rank(expansion.rank_examined_edges, queue)
 
     def expand(self, count: int, lower: AlphaVectorSet) -> None:
         """Make nodes of the ends of the frontier's best edges. Their edges become the frontier."""
-        queue, size = self._best_edges(self._frontier, count)
-        occupancy = self._frontier.occupancy
-        if self._make_room(size):
-            rows, occupancy = tables.padded((queue.rows, occupancy), rows=self._edge_capacity)
-            queue = queue._replace(rows=rows)
+        if self._make_room(count):
             self._refresh_index()
         first_node, first_edge = self.node_count, self.edge_count
-        for ends in self._ends(queue, size):
-            self._add_nodes(ends, lower, occupancy, may_merge=True)
+        for ends in self._ends(*self._best_edges(count)):
+            self._add_nodes(ends, lower, may_merge=True)
         self._read_counts()
         self._tighten_from(first_edge)
-        with signals_deferred():
-            self._graph, self._frontier = expansion.back_up_new_nodes(
-                self._graph, np.int32(first_node), np.int32(first_edge)
-            )
+        self._rank(expansion.back_up_new_nodes, np.int32(first_node), np.int32(first_edge))
 
     def solve(self, error: float) -> None:
         """Solve the graph to within about `error`, and find the optimistic policy's occupancy."""
@@ -134,7 +138,7 @@ class DeviceSearch:
         """These nodes' beliefs, on the host and normalised in float64."""
         # A solution is also put together after `solve` has left its context.
         with jax.enable_x64(self._dtype == np.float64):
-            queue = Queue(*to_device((padded(nodes, self._node_capacity), 0, len(nodes))))
+            queue = Queue(*to_device((padded(nodes, self._edge_capacity), 0, len(nodes))))
             chunks = [jax.device_get(chunk.points) for chunk in self._nodes(queue, len(nodes))]
         none = self._model.roots.take(slice(0))
         visible, belief = BeliefPoints.concatenate(none, *chunks).take(slice(len(nodes)))
@@ -153,36 +157,37 @@ class DeviceSearch:
         return self._node_capacity // _NODES_PER_CHUNK_ROW
 
     def _make_room(self, nodes: int) -> bool:
-        """Grow the tables, if so many more nodes and their edges may not fit; and say if so.
-
-        The edges' capacity is set to last as long as the nodes' does, since either compiles anew.
-        """
-        graph, most_edges = self._graph, self._problem.branch_probability.shape[1]
+        """Grow the tables, if so many more nodes and their edges may not fit; and say if so."""
+        most_edges = self._problem.branch_probability.shape[1]
         needed_nodes, needed_edges = self.node_count + nodes, self.edge_count + nodes * most_edges
         if needed_nodes <= self._node_capacity and needed_edges <= self._edge_capacity:
             return False
-        node_bytes, node_capacity = tables.row_bytes(graph.nodes), self._node_capacity
-        if not node_capacity:
-            node_capacity = _FIRST_CAPACITY
-            while node_capacity > _LEAST_CAPACITY and node_capacity * node_bytes > _LARGE_TABLE / 4:
-                node_capacity //= 2
-        while node_capacity < needed_nodes:
-            node_capacity *= 4 if 4 * node_capacity * node_bytes <= 1.1 * _LARGE_TABLE else 2
-        per_node = (
-            1.25 * self.edge_count / self.node_count if self.node_count else _FIRST_EDGES_PER_NODE
-        )
-        edges = max(needed_edges, min(per_node, most_edges) * node_capacity)
+        node_bytes, edge_bytes = map(tables.row_bytes, (self._graph.nodes, self._graph.edges))
+        # The edges should last as long as the nodes do, since more of either compiles anew.
+        per_node = min(most_edges, _FIRST_EDGES_PER_NODE)
+        if self.node_count >= _LEAST_CAPACITY:
+            per_node = min(most_edges, 1 + 5 * self.edge_count // (4 * self.node_count))
+        # The index of points and the kernels' own arrays take about as much again.
+        size_per_node = 2 * (node_bytes + per_node * edge_bytes)
+        node_capacity = _node_capacity(self._node_capacity, needed_nodes, size_per_node)
+        edges = max(needed_edges, per_node * node_capacity)
         edge_capacity = capacity(edges, least=max(self._edge_capacity, node_capacity), factor=2)
 
-        # The index of points and the kernels' own arrays take about as much again.
-        size = 2 * (node_capacity * node_bytes + edge_capacity * tables.row_bytes(graph.edges))
+        size = 2 * (node_capacity * node_bytes + edge_capacity * edge_bytes)
         reserve(size)
         if size > (profile().memory or np.inf) / 2:
             raise LimitReached("memory")
-        self._graph = tables.enlarged(graph, nodes=node_capacity, edges=edge_capacity)
-        self._every_edge = to_device(np.arange(edge_capacity))
+        with signals_deferred():
+            self._graph, self._every_edge = tables.enlarged(
+                self._graph, nodes=node_capacity, edges=edge_capacity
+            )
         self._unexamined = to_device(np.full(self._chunk_size, -np.inf))
         return True
+
+    def _rank(self, kernel: Compiled, *arguments: PyTree) -> None:
+        """Choose a new frontier."""
+        with signals_deferred():
+            self._graph, self._greatest_priority = kernel(self._graph, *arguments)
 
     def _refresh_index(self) -> None:
         gap = self._dtype.type(min(self._gap, 2 * self._allowances.lipschitz))
@@ -196,11 +201,10 @@ class DeviceSearch:
         self, points: BeliefPoints, upper: np.ndarray, lower: AlphaVectorSet, *, may_merge: bool
     ) -> None:
         first_edge, first = self.edge_count, 0
+        self._make_room(1)
         while first < points.size:
             # Room is made a chunk at a time, since most points have far fewer edges than they may.
-            count = min(
-                points.size - first, max(self._chunk_size, _LEAST_CAPACITY // _NODES_PER_CHUNK_ROW)
-            )
+            count = min(points.size - first, self._chunk_size)
             self._make_room(count)
             rows, size = slice(first, first + count), self._chunk_size
             chunk = Chunk(
@@ -210,8 +214,7 @@ class DeviceSearch:
                 weight=np.zeros(size),
                 upper=padded(upper[rows], size),
             )
-            no_occupancy = to_device(np.zeros(self._edge_capacity))
-            self._add_nodes(to_device(chunk), lower, no_occupancy, may_merge=may_merge)
+            self._add_nodes(to_device(chunk), lower, may_merge=may_merge)
             self._read_counts()
             first += count
         self._refresh_index()
@@ -239,12 +242,14 @@ class DeviceSearch:
         )
 
     def _important_nodes(self, count: int) -> Iterator[Chunk]:
-        queue = top_rows(self._graph.nodes.priority, np.int32(count))
+        # With the edges' shape, it needs no program of its own.
+        priority = tables.padded(self._graph.nodes.priority, rows=self._edge_capacity)
+        queue = top_rows(priority, np.int32(count))
         return self._nodes(queue, int(queue.end))
 
     @charged(lambda _, self, *__: work(calls=20, entries=10 * self.edge_count))
-    def _best_edges(self, frontier: expansion.Frontier, count: int) -> tuple[Queue, int]:
-        queue = top_rows(frontier.priority, np.int32(count))
+    def _best_edges(self, count: int) -> tuple[Queue, int]:
+        queue = top_rows(self._graph.edges.priority, np.int32(count))
         return queue, int(queue.end)
 
     def _tighten_from(self, first: int) -> None:
@@ -269,13 +274,11 @@ class DeviceSearch:
         )
 
     @charged(lambda _, self, ends, *__, **___: work(calls=100, entries=ends.points.belief.size))
-    def _add_nodes(
-        self, ends: Chunk, lower: AlphaVectorSet, occupancy: Array, *, may_merge: bool
-    ) -> None:
+    def _add_nodes(self, ends: Chunk, lower: AlphaVectorSet, *, may_merge: bool) -> None:
         values = lower.best(ends.points).value
         with signals_deferred():
             self._graph = expansion.add_nodes(
-                self._problem, self._graph, ends, values, occupancy, np.bool_(may_merge)
+                self._problem, self._graph, ends, values, np.bool_(may_merge)
             )
 
     @charged(

@@ -116,6 +116,9 @@ class GraphEdges(NamedTuple):
     exact: Bool[Array, " edge"]
     term_node: Int[Array, "edge term"]
     term_weight: Float[Array, "edge term"]
+    occupancy: Float[Array, " edge"]
+    priority: Float[Array, " edge"]
+    """The frontier is the edges for which it is positive."""
 
     def interpolate(self, node_values: Float[Array, " node"]) -> Float[Array, " edge"]:
         """Σ_m weight(edge, m) node_values(m)."""
@@ -198,12 +201,15 @@ def row_bytes(table: Nodes | GraphEdges) -> int:
 @jit_small
 def padded(table: PyTree, *, rows: int) -> PyTree:
     """Each column, followed by zeros up to so many rows."""
+    return _padded(table, rows)
+
+
+def _padded(table: PyTree, rows: int) -> PyTree:
     return jax.tree.map(lambda x: jnp.pad(x, [(0, rows - len(x))] + [(0, 0)] * (x.ndim - 1)), table)
 
 
 @jit_small
-def enlarged(graph: Graph, *, nodes: int, edges: int) -> Graph:
-    """The graph with these capacities."""
-    return graph._replace(
-        nodes=padded(graph.nodes, rows=nodes), edges=padded(graph.edges, rows=edges)
-    )
+def enlarged(graph: Graph, *, nodes: int, edges: int) -> tuple[Graph, Int[Array, " edge"]]:
+    """The graph with these capacities, and the numbers of all its edges."""
+    larger = graph._replace(nodes=_padded(graph.nodes, nodes), edges=_padded(graph.edges, edges))
+    return larger, indices(edges)
