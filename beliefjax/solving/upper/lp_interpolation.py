@@ -119,10 +119,9 @@ def _repeat(step: Callable[[NDArray], NDArray], value: NDArray, count: int) -> N
     return value
 
 
-def packing_cost(queries: int, width: int) -> float:
-    """The nominal seconds of `packing_weights`."""
-    entries = (1 + _STEPS) * queries * (0.6 * CANDIDATES * width + 300)
-    return work(calls=30 + 15 * _STEPS, entries=entries)
+def packing_entries(queries: int, width: int) -> float:
+    """The work of `packing_weights`, as `budget.work` counts it."""
+    return (1 + _STEPS) * queries * (0.6 * CANDIDATES * width + 300)
 
 
 def combine(weights: ByCandidate, rows: Ratios) -> Float[NDArray, "query width"]:
@@ -210,7 +209,9 @@ class Interpolator:
             weights = csr_array((queries.size, len(self._beliefs)))
         return with_remainder(self._bounds, queries, weights, self._beliefs)
 
-    @charged(lambda _, self, queries: packing_cost(*queries.belief.shape))
+    @charged(
+        lambda _, self, queries: work(calls=90, entries=packing_entries(*queries.belief.shape))
+    )
     def _weights(self, queries: BeliefPoints) -> csr_array:
         floor = self._floor[queries.visible, None]
         reciprocals = 1 / np.maximum(queries.belief.astype(np.float32), floor)

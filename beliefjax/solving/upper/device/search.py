@@ -32,7 +32,7 @@ from beliefjax.solving.upper.device.expansion import NO_EDGE, Chunk
 from beliefjax.solving.upper.device.interpolation import index_points
 from beliefjax.solving.upper.device.queues import Queue, top_rows
 from beliefjax.solving.upper.device.rounding import Allowances
-from beliefjax.solving.upper.lp_interpolation import packing_cost
+from beliefjax.solving.upper.lp_interpolation import packing_entries
 from beliefjax.solving.upper.priorities import MAX_OCCUPANCY_STEPS, NodeSummary, WeightedPoints
 
 _FIRST_CAPACITY, _LEAST_CAPACITY = 2048, 256
@@ -40,7 +40,7 @@ _FIRST_CAPACITY, _LEAST_CAPACITY = 2048, 256
 _FIRST_BYTES, _SMALL_BYTES = 2**27, 5 * 2**27
 """The capacity grows up to eightfold while the graph stays small, and then twofold."""
 _NODES_PER_CHUNK_ROW = 16
-_FIRST_EDGES_PER_NODE = 32
+_FIRST_EDGES_PER_NODE = 128
 _SWEEPS_BEFORE_POLICY_ITERATION = 200
 
 
@@ -171,6 +171,8 @@ class DeviceSearch:
         size_per_node = 2 * (node_bytes + per_node * edge_bytes)
         node_capacity = _node_capacity(self._node_capacity, needed_nodes, size_per_node)
         edges = max(needed_edges, per_node * node_capacity)
+        if node_capacity == self._node_capacity:
+            edges = max(edges, 4 * self._edge_capacity)
         edge_capacity = capacity(edges, least=max(self._edge_capacity, node_capacity), factor=2)
 
         size = 2 * (node_capacity * node_bytes + edge_capacity * edge_bytes)
@@ -267,9 +269,9 @@ class DeviceSearch:
         """What the host's search is charged for a chunk, so that the bounds share work alike."""
         model, rows = self._model, self._real_rows
         candidates = self.node_count / model.visible_states
-        return packing_cost(rows, model.width) + work(
-            calls=100,
-            entries=rows * (18 * model.width + 210),
+        return work(
+            calls=20,
+            entries=packing_entries(rows, model.width) + rows * (18 * model.width + 210),
             products=rows * model.width * (0.5 * candidates + 8 * model.actions),
         )
 
