@@ -23,7 +23,7 @@ from jaxtyping import Float
 
 from beliefjax.planning.measurements.hull import MAX_HULL_STATES
 from beliefjax.solving.initial_bounds import InitialBounds
-from beliefjax.solving.lower.alpha_vectors import AlphaVectorSet
+from beliefjax.solving.lower.store import VectorSet
 from beliefjax.solving.momdp.block_model import BlockModel
 from beliefjax.solving.momdp.layout import BeliefPoints
 from beliefjax.solving.numerics.top_k import top_k
@@ -48,7 +48,7 @@ class BoundedPoints(NamedTuple):
 
 
 def _search(
-    model: BlockModel, bounds: InitialBounds, lower: AlphaVectorSet, *, measured: bool
+    model: BlockModel, bounds: InitialBounds, lower: VectorSet, *, measured: bool
 ) -> "HostSearch | DeviceSearch":
     if model.device is None:
         return HostSearch(model, bounds, lower, by_hull=measured and model.width <= MAX_HULL_STATES)
@@ -64,7 +64,7 @@ class UpperBound:
         self,
         model: BlockModel,
         bounds: InitialBounds,
-        lower: AlphaVectorSet,
+        lower: VectorSet,
         *,
         measured: bool = False,
     ) -> None:
@@ -94,7 +94,7 @@ class UpperBound:
         """The number of beliefs in the graph."""
         return self._search.node_count
 
-    def improve(self, lower: AlphaVectorSet, gap: float) -> None:
+    def improve(self, lower: VectorSet, gap: float) -> None:
         """One round: expand the best edges, then the best of their edges and so on, and solve."""
         search = self._search
         count = int(8 + _GROWTH * search.node_count)
@@ -134,7 +134,7 @@ class UpperBound:
         chosen = top_k(worth, count)
         return BoundedPoints(points=self._search.points(chosen), upper=nodes.upper[chosen])
 
-    def restore(self, saved: BoundedPoints, lower: AlphaVectorSet, gap: float) -> None:
+    def restore(self, saved: BoundedPoints, lower: VectorSet, gap: float) -> None:
         """Take in the `snapshot` of an earlier run."""
         self._search.add(saved.points, saved.upper, lower, gap)
         self._search.solve(error=1e-3 * gap)

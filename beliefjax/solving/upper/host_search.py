@@ -9,7 +9,7 @@ from scipy.sparse import csr_array, sparray
 
 from beliefjax.solving.budget import charged, reserve, work
 from beliefjax.solving.initial_bounds import InitialBounds
-from beliefjax.solving.lower.alpha_vectors import AlphaVectorSet
+from beliefjax.solving.lower.store import VectorSet
 from beliefjax.solving.momdp.block_model import BlockModel
 from beliefjax.solving.momdp.layout import BeliefPoints
 from beliefjax.solving.numerics.top_k import top_k
@@ -60,7 +60,7 @@ class HostSearch:
     """No allowance is made for rounding in float64."""
 
     def __init__(
-        self, model: BlockModel, bounds: InitialBounds, lower: AlphaVectorSet, *, by_hull: bool
+        self, model: BlockModel, bounds: InitialBounds, lower: VectorSet, *, by_hull: bool
     ) -> None:
         self._model, self._graph = model, BeliefGraph(model, bounds, by_hull=by_hull)
         unbounded = np.full(model.roots.size, np.inf)
@@ -87,14 +87,14 @@ class HostSearch:
         return float(self._frontier.priority.max(initial=0))
 
     def add(
-        self, points: BeliefPoints, upper: np.ndarray, lower: AlphaVectorSet, gap: float | None
+        self, points: BeliefPoints, upper: np.ndarray, lower: VectorSet, gap: float | None
     ) -> None:
         """Make nodes of points with known upper bounds. Given the gap, interpolate between them."""
         nodes = self._graph.add(points, upper, lower.best(points).value, gap)
         np.minimum.at(self._graph.nodes.upper, nodes, upper)
 
     @charged(lambda _, self, *__: work(calls=20, entries=20 * len(self._graph.edges)))
-    def examine(self, count: int, lower: AlphaVectorSet, gap: float) -> None:
+    def examine(self, count: int, lower: VectorSet, gap: float) -> None:
         """Bring the bounds of the `count` most promising edges up to date, as the frontier."""
         graph, nodes, edges = self._graph, self._graph.nodes, self._graph.edges
         graph.refresh_interpolator(gap)
@@ -116,7 +116,7 @@ class HostSearch:
         occupancy = occupancy[chosen] * ~edges.exact[chosen]
         self._frontier = _Frontier(edges=chosen, occupancy=occupancy, priority=occupancy * gaps)
 
-    def expand(self, count: int, lower: AlphaVectorSet) -> None:
+    def expand(self, count: int, lower: VectorSet) -> None:
         """Make nodes of the ends of the frontier's best edges. Their edges become the frontier."""
         frontier = self._frontier
         chosen = top_k(frontier.priority, count)
@@ -153,9 +153,7 @@ class HostSearch:
     def _important_nodes(self, count: int) -> np.ndarray:
         return top_k(self._node_priorities(), count)
 
-    def _expand(
-        self, chosen: np.ndarray, occupancy: np.ndarray, lower: AlphaVectorSet
-    ) -> _Frontier:
+    def _expand(self, chosen: np.ndarray, occupancy: np.ndarray, lower: VectorSet) -> _Frontier:
         """Make nodes of the ends of these edges, and return the new nodes' edges."""
         graph, nodes, edges = self._graph, self._graph.nodes, self._graph.edges
         reserve(48 * len(chosen) * self._model.width)

@@ -146,7 +146,7 @@ def iterate_policies(problem: Problem, graph: Graph, tolerance: Float[Array, ""]
         q_upper = q_values(graph, state.values)
         residual = maximum(q_upper) - state.values
         greedy = jax.lax.argmax(q_upper, 0, "int32")[:, None] == indices(len(q_upper))
-        values = state.values + _evaluate(*_markov_chain(graph.edges, greedy), residual)
+        values = state.values + _evaluate(_markov_chain(graph.edges, greedy)[0], residual)
         # The allowances for rounding hold for values within these limits.
         values = values.clip(-allowances.lipschitz, allowances.lipschitz)
         return _Iteration(values, jnp.abs(residual).max(), state.count + 1)
@@ -167,14 +167,11 @@ def iterate_policies(problem: Problem, graph: Graph, tolerance: Float[Array, ""]
     )
 
 
-def _evaluate(chain: _Chain, size: Array, reward: ByNode) -> ByNode:
+def _evaluate(chain: _Chain, reward: ByNode) -> ByNode:
     """A rough solution of v = reward + γ P_π v; or just `reward`, if BiCGSTAB breaks down."""
 
     def left_side(values: Array) -> Array:
-        def subtract_page(result: Array, page: _Chain) -> Array:
-            return scatter_add(result, page.source, -interpolate(page.target, page.weight, values))
-
-        return fold_pages(subtract_page, values, chain, jnp.int32(0), size)
+        return scatter_add(values, chain.source, -interpolate(chain.target, chain.weight, values))
 
     # A sparse first residual often breaks the method down.
     scale = jnp.abs(reward).max()

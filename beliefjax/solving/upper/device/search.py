@@ -22,7 +22,7 @@ from beliefjax.solving.budget import (
     work,
 )
 from beliefjax.solving.initial_bounds import InitialBounds
-from beliefjax.solving.lower.alpha_vectors import AlphaVectorSet
+from beliefjax.solving.lower.store import VectorSet
 from beliefjax.solving.momdp.block_model import BlockModel
 from beliefjax.solving.momdp.device_model import to_device
 from beliefjax.solving.momdp.layout import BeliefPoints
@@ -58,7 +58,7 @@ def _node_capacity(present: int, needed: int, bytes_each: int) -> int:
 class DeviceSearch:
     """As `HostSearch`, whose methods these are."""
 
-    def __init__(self, model: BlockModel, bounds: InitialBounds, lower: AlphaVectorSet) -> None:
+    def __init__(self, model: BlockModel, bounds: InitialBounds, lower: VectorSet) -> None:
         self._model, self._problem = model, tables.Problem.of(model, bounds)
         self._allowances = Allowances.of(model, bounds)
         self._graph = tables.empty_graph(self._problem)
@@ -79,13 +79,13 @@ class DeviceSearch:
         return float(self._greatest_priority)
 
     def add(
-        self, points: BeliefPoints, upper: np.ndarray, lower: AlphaVectorSet, gap: float | None
+        self, points: BeliefPoints, upper: np.ndarray, lower: VectorSet, gap: float | None
     ) -> None:
         """Make nodes of points with known upper bounds. Given the gap, interpolate between them."""
         self._gap = np.inf if gap is None else gap
         self._add(points, upper, lower, may_merge=True)
 
-    def examine(self, count: int, lower: AlphaVectorSet, gap: float) -> None:
+    def examine(self, count: int, lower: VectorSet, gap: float) -> None:
         """Bring the bounds of the `count` most promising edges up to date, as the frontier."""
         self._gap = gap
         self._refresh_index()
@@ -101,7 +101,7 @@ class DeviceSearch:
             self._tighten(ends, lower.best(ends.points).value)
         self._rank(expansion.rank_examined_edges, queue)
 
-    def expand(self, count: int, lower: AlphaVectorSet) -> None:
+    def expand(self, count: int, lower: VectorSet) -> None:
         """Make nodes of the ends of the frontier's best edges. Their edges become the frontier."""
         if self._make_room(count):
             self._refresh_index()
@@ -200,7 +200,7 @@ class DeviceSearch:
         self.node_count, self.edge_count = map(int, counts)
 
     def _add(
-        self, points: BeliefPoints, upper: np.ndarray, lower: AlphaVectorSet, *, may_merge: bool
+        self, points: BeliefPoints, upper: np.ndarray, lower: VectorSet, *, may_merge: bool
     ) -> None:
         first_edge, first = self.edge_count, 0
         self._make_room(1)
@@ -276,7 +276,7 @@ class DeviceSearch:
         )
 
     @charged(lambda _, self, ends, *__, **___: work(calls=100, entries=ends.points.belief.size))
-    def _add_nodes(self, ends: Chunk, lower: AlphaVectorSet, *, may_merge: bool) -> None:
+    def _add_nodes(self, ends: Chunk, lower: VectorSet, *, may_merge: bool) -> None:
         values = lower.best(ends.points).value
         with signals_deferred():
             self._graph = expansion.add_nodes(

@@ -57,7 +57,7 @@ def excess_over_optimal(case, model, saved):
 
 @pytest.mark.parametrize("profile", [TPU, pytest.param(GPU, marks=pytest.mark.slow)])
 def test_every_node_is_bounded_after_every_round_and_the_bound_becomes_exact(profile):
-    case = oracle.partly_seen_case(3, first=False, places=2, hidden=3)
+    case = oracle.partly_seen_case(17, first=False, places=2, hidden=3)
     truth = oracle.optimal_value(case, 4)
     with lowered() as programs, upper_bound(case.model, 4, profile) as run:
         bound = run.new()
@@ -72,6 +72,8 @@ def test_every_node_is_bounded_after_every_round_and_the_bound_becomes_exact(pro
 
         resumed = run.new()
         resumed.restore(saved, run.lower, gap=1e-3)
+        assert resumed.size == len(saved.upper) + 1  # The root spans blocks, and is not saved.
+        resumed.improve(run.lower, gap=1e-3)
         assert truth <= resumed.value <= truth + 2 * bound.rounding
     if profile is TPU:
         assert_32_bit(programs)
