@@ -57,14 +57,14 @@ class Likelihood:
         self.layout = layout
         self._padded = batches
 
-    def __call__(self, points: Points) -> Evaluation:
+    def __call__(self, points: Points, *, coarse: bool = False) -> Evaluation:
         """Processes share out the pieces of a streamed log, or else the points."""
         if isinstance(self.family, MeasuredFamily):
             values, statistics = self.expectations(points)
             return Evaluation(values, self.family.ascent(points, statistics).gradients)
         if self.data.stream is not None:
             return self.data.pieces.map_reduce(lambda piece: self._evaluate_piece(piece, points))
-        return self._shared_out(self._evaluate_in_memory, points)
+        return self._shared_out(partial(self._evaluate_in_memory, coarse=coarse), points)
 
     def expectations(self, points: Points) -> Expectations:
         """For a measured family: the log-likelihood, and the expected sufficient statistics."""
@@ -99,11 +99,11 @@ class Likelihood:
     def _evaluate_piece(self, piece: Log, points: Points) -> Evaluation:
         return self._jax_engine(points, prefetch(jax_engine.batches_of(piece)))
 
-    def _evaluate_in_memory(self, points: Points) -> Evaluation:
+    def _evaluate_in_memory(self, points: Points, coarse: bool) -> Evaluation:
         if self._numpy_engine is not None:
             self._break_even.charge(len(points))
             if not self._break_even.reached:
-                return self._numpy_engine(points)
+                return self._numpy_engine(points, coarse=coarse)
         return self._jax_engine(points, self.batches)
 
     @cached_property
@@ -148,7 +148,7 @@ class Likelihood:
         if isinstance(self.family, MeasuredFamily):
             # Its E-step is a few large matrix products, at which XLA does not beat NumPy on a CPU.
             return profile().is_accelerator
-        numpy_seconds = self._numpy_engine and self._numpy_engine.seconds_per_point
+        numpy_seconds = self._numpy_engine and self._numpy_engine.seconds_per_point_in_search
         return routing.prefers_compiled_loop(self.workload, numpy_seconds, evaluations)
 
     @cached_property
@@ -173,7 +173,9 @@ class Likelihood:
     @cached_property
     def _break_even(self) -> routing.BreakEven:
         jax_seconds = routing.jax_engine_seconds(self.workload)
-        return routing.BreakEven(extra_seconds_per_point=self.seconds_per_point - jax_seconds)
+        assert self._numpy_engine is not None
+        numpy_seconds = self._numpy_engine.seconds_per_point_in_search
+        return routing.BreakEven(extra_seconds_per_point=numpy_seconds - jax_seconds)
 
     @property
     def seconds_per_point(self) -> float:

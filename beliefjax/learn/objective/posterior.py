@@ -79,7 +79,7 @@ class Posterior:
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """F for one log. Its own methods work in float64, on the host if the device has none."""
+    """F for one log. Unless `coarse`, its own methods work in float64, as `on_host` does."""
 
     likelihood: Likelihood
     extra_term: Differentiable | None = None
@@ -88,6 +88,8 @@ class Objective:
     """For each parameter, a change that alters the model by about 1. L-BFGS scales by them."""
     likelihood_weight: float = 1.0
     """It lets a minibatch stand for the whole log."""
+    coarse: bool = False
+    """Whether the likelihood may be in float32 where that is faster. It serves to compare runs."""
 
     @staticmethod
     def of(family: Family, data: TrainingData, layout: TableLayout | None) -> "Objective":
@@ -108,9 +110,10 @@ class Objective:
     def posterior(self) -> Posterior:
         """F for NumPy's points. Call it inside `on_host`."""
         is_measured = isinstance(self.family, MeasuredFamily)
+        with_gradient = partial(self.likelihood, coarse=self.coarse)
         return Posterior(
             family=self.family,
-            e_step=self.likelihood.expectations if is_measured else self.likelihood,
+            e_step=self.likelihood.expectations if is_measured else with_gradient,
             likelihood_weight=self.likelihood_weight,
             extra_term=self.extra_term,
             has_prior=self.family.has_prior,

@@ -24,7 +24,7 @@ from beliefjax.learn.objective import routing
 from beliefjax.learn.objective.minibatches import Minibatches
 from beliefjax.learn.objective.posterior import Objective
 from beliefjax.learn.optimisers.convergence import WINDOW, check_convergence
-from beliefjax.learn.optimisers.coordinates import Coordinates, coordinates_for
+from beliefjax.learn.optimisers.coordinates import Coordinates, SquareRoots, coordinates_for
 from beliefjax.learn.optimisers.em import em
 from beliefjax.learn.optimisers.lbfgs import MAX_HISTORY, lbfgs
 from beliefjax.learn.optimisers.loop import step
@@ -142,7 +142,7 @@ class Optimisers:
         rows = self._capacity(runs, entries) if is_compiled else runs
         history = int(np.clip(_history_entries() // (rows * entries), _MIN_HISTORY, MAX_HISTORY))
         coordinates = coordinates_for(objective, own_optimiser=True)
-        method = _own_method(coordinates.max_step, history)
+        method = _own_method(coordinates.max_step, history, isinstance(coordinates, SquareRoots))
         if not is_compiled:
             posterior = objective.posterior
             return HostLoop(
@@ -248,8 +248,9 @@ def default_optimizer(steps: int) -> optax.GradientTransformation:
 
 
 @cache
-def _own_method(max_step: float, history_size: int) -> Method:
-    return Method(transformation=step.one_of(em(), lbfgs(max_step, history_size)), is_own=True)
+def _own_method(max_step: float, history_size: int, rescales: bool = False) -> Method:
+    quasi_newton = lbfgs(max_step, history_size, rescales=rescales)
+    return Method(transformation=step.one_of(em(), quasi_newton), is_own=True)
 
 
 def _history_entries() -> int:

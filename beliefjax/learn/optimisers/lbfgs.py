@@ -10,10 +10,11 @@ form, which is a few matrix products with no loop over the pairs, Byrd, Nocedal 
 "Representations of quasi-Newton matrices and their use in limited memory methods".
 
 Ours departs from `optax.lbfgs` in two ways. The caller may supply the diagonal D at each point, and
-C where parameters are strongly correlated, as those of a full covariance are. And the backtracking
-line search has no loop of its own. The parameters are a trial point: if they fail the Armijo
-condition, the update goes back to the last accepted point, and takes a shorter step from there. So
-under `vmap` no run waits for another's line search, and a program holds the loss only once.
+C where parameters are strongly correlated, as those of a full covariance are; or else let the pairs
+correct D, which halves the steps that a weakly identified model needs. And the backtracking line
+search has no loop of its own. The parameters are a trial point: if they fail the Armijo condition,
+the update goes back to the last accepted point, and takes a shorter step from there. So under
+`vmap` no run waits for another's line search, and a program holds the loss only once.
 """
 
 from collections.abc import Callable
@@ -31,6 +32,7 @@ from beliefjax.learn.optimisers.convergence import change_in_value
 
 MAX_HISTORY = 48
 _ARMIJO = 1e-4
+_MIN_SHRINKAGE = 0.01
 
 Vector = Float[NDArray, "*run entry"]
 Scalar = Float[NDArray, "*run 1"]
@@ -71,9 +73,11 @@ class LbfgsState(NamedTuple):
 
 
 def lbfgs(
-    max_step: float = 1, history_size: int = MAX_HISTORY
+    max_step: float = 1, history_size: int = MAX_HISTORY, *, rescales: bool = False
 ) -> optax.GradientTransformationExtraArgs:
     """No step moves a coordinate by more than `max_step` × (1 + max |x|).
+
+    With `rescales`, the pairs also correct D, entry by entry (`secant_scales`). C must then be 1.
 
     Its extra arguments are the loss's `value`, and optionally D as `preconditioner` and C as
     `correlate`. The parameters are a pytree of JAX arrays; or, since NumPy has no `vmap`, a NumPy
@@ -111,6 +115,9 @@ def lbfgs(
 
         state = _after_trial(state, trial, precondition, history_size)
         at = state.accepted
+        if rescales:
+            at = at._replace(diagonal=at.diagonal * secant_scales(state.pairs, at.diagonal))
+        state = state._replace(gamma=_gamma(state, partial(precondition, at)))
         direction = -inverse_hessian_product(
             at.gradient, lambda vector: state.gamma * precondition(at, vector), state.pairs
         )
@@ -131,6 +138,29 @@ def inverse_hessian_product(
     direction = initial_product(vector - _matvec(y.mT, alphas))
     weights = _matvec(r_inverse.mT, s_dot_y * alphas - _matvec(y, direction))
     return direction + _matvec(s.mT, weights)
+
+
+def secant_scales(pairs: Pairs, diagonal: Vector) -> Vector:
+    """The factors w for which the diagonal w D best fits the secant equations s = w D y.
+
+    The sum over pairs of |(w D)^-½ s − (w D)^½ y|² / s · y is least at w² = a / b, where a sums
+    s² / D and b sums y² D. Both are shrunk towards their means, the more so if pairs are few, and
+    the common scale is left to γ. EM's D is the curvature as if the states were seen, so this
+    mostly learns how much of each entry's information is missing.
+    """
+    xp = array_namespace(diagonal)
+    is_pair = pairs.s_dot_y > 0
+    rho = 1 / xp.where(is_pair, pairs.s_dot_y, xp.inf)
+    count = is_pair.sum(axis=-1, keepdims=True, dtype=diagonal.dtype)
+    shrinkage = _MIN_SHRINKAGE + (2 / xp.maximum(count, 1)) ** 2
+
+    def shrunk(sums: Vector) -> Vector:
+        mean = sums.mean(axis=-1, keepdims=True)
+        return sums / xp.where(mean > 0, mean, 1) + shrinkage
+
+    a = _matvec((pairs.s**2).mT, rho) / diagonal
+    b = _matvec((pairs.y**2).mT, rho) * diagonal
+    return xp.sqrt(shrunk(a) / shrunk(b))
 
 
 def with_pair(pairs: Pairs, s: Vector, y: Vector, history_size: int) -> Pairs:
@@ -194,9 +224,16 @@ def _after_trial(
     return LbfgsState(
         accepted=Evaluated(*map(partial(xp.where, accepted), trial, last)),
         step_size=xp.where(xp.isinf(last.value), 1, xp.where(accepted, grown, state.step_size / 4)),
-        gamma=xp.where(is_convex, s_dot_y / xp.where(is_convex, y_norm_squared, 1), state.gamma),
+        gamma=state.gamma,
         pairs=with_pair(state.pairs, s, y, history_size),
     )
+
+
+def _gamma(state: LbfgsState, precondition: Callable[[Vector], Vector]) -> Scalar:
+    """The scale of H_0 that suits the newest pair; or the last scale, if the step gave no pair."""
+    y, s_dot_y = state.pairs.y[..., -1, :], state.pairs.s_dot_y[..., -1:]
+    xp, is_pair = array_namespace(y), s_dot_y > 0
+    return xp.where(is_pair, s_dot_y / xp.where(is_pair, _dot(y, precondition(y)), 1), state.gamma)
 
 
 def _as_vector(tree: PyTree) -> tuple[Vector, Callable[[Vector], PyTree]]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from beliefjax.learn.points import Values
 from beliefjax.learn.restarts.search_state import FINAL_ROUND, Population, SearchState
 from beliefjax.learn.restarts.successive_halving import (
     FINALISTS,
@@ -33,6 +34,8 @@ class Iteration(NamedTuple):
     """A round that improves on the best value by no more than this is idle."""
     patient_steps: float
     """Three idle rounds in a row end the search; after this many steps in all, one does."""
+    is_confirmed: Callable[[Values], bool] = lambda best_of_restart: False
+    """Whether so many restarts have reached the best value that one idle round ends the search."""
 
 
 class Schedule(NamedTuple):
@@ -66,7 +69,9 @@ def _next_round(iteration: Iteration, state: SearchState) -> SearchState:
     elite = _updated_elite(state.elite, state.population)
     improved = elite.values[0] > state.elite.values.max(initial=-np.inf) + iteration.min_gain
     idle_rounds = 0 if improved or state.round < _RESTART_ROUNDS else state.idle_rounds + 1
-    max_idle_rounds = 1 if state.total_steps > iteration.patient_steps else _MAX_IDLE_ROUNDS
+    is_confirmed = iteration.is_confirmed(state.best_of_restart)
+    is_patient = state.total_steps <= iteration.patient_steps and not is_confirmed
+    max_idle_rounds = _MAX_IDLE_ROUNDS if is_patient else 1
     is_over = idle_rounds >= max_idle_rounds or state.round + 1 == _MAX_ROUNDS
     population = elite if is_over else iteration.propose(elite, state.round + 1)
     return SearchState(

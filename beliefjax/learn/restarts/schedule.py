@@ -5,6 +5,7 @@ The search is successive halving of restarts (Jamieson and Talwalkar, 2016); see
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,7 +14,8 @@ from beliefjax.learn.families.measured.family import MeasuredFamily
 from beliefjax.learn.families.tabular import TabularFamily
 from beliefjax.learn.objective.posterior import Objective
 from beliefjax.learn.optimisers.ascent import Optimisers, default_optimizer
-from beliefjax.learn.points import Points
+from beliefjax.learn.optimisers.convergence import WINDOW
+from beliefjax.learn.points import Points, Values
 from beliefjax.learn.restarts.rounds import Iteration, Schedule
 from beliefjax.learn.restarts.search_state import Population
 from beliefjax.learn.restarts.split_merge import perturb_each
@@ -30,7 +32,10 @@ _SAMPLE_EVENTS_PER_ENTRY = 200
 _FIRST_ROUND_RESTARTS = 16
 """So few restarts make the first round, so that a good answer comes early."""
 _MAX_PARENTS = 4
-_PATIENT_SECONDS = 25
+_SHORT_WINDOW = 4
+"""The steps over which a tabular run's gain is measured, before the final round."""
+_CONFIRMATIONS = 3
+_PATIENT_SECONDS = 16
 """The nominal time after which one idle round ends the search."""
 _PATIENT_SECONDS_IF_MEASURED = 0.6
 _MIN_SAMPLE_ROWS, _SAMPLE_ROWS_PER_PARAMETER = 2**15, 50
@@ -71,6 +76,7 @@ def schedule_for(
         ),
         min_gain=3 * _coarse_tolerance(objective),
         patient_steps=_PATIENT_SECONDS / seconds_per_step,
+        is_confirmed=partial(_is_confirmed, tolerance=_coarse_tolerance(objective)),
     )
     first_population = restarts.take(slice(_FIRST_ROUND_RESTARTS))
     return Schedule(
@@ -84,18 +90,23 @@ def _default_rungs(objective: Objective, settings: SearchSettings, starts: Point
     objective = _on_sample(
         objective, settings, max(_MIN_SAMPLE_EVENTS, _SAMPLE_EVENTS_PER_ENTRY * entries)
     )
-    optimisers = _optimisers(objective, settings, restarts)
-    lbfgs = optimisers.lbfgs(_coarse_tolerance(objective))
+    tolerance = _coarse_tolerance(objective)
     if isinstance(objective.family, TabularFamily):
-        rungs = [Rung(optimiser=optimisers.em(), max_steps=5, surviving_share=0.5)]
+        optimisers = _optimisers(replace(objective, coarse=restarts > 1), settings, restarts)
+        # Its preconditioner is good from the first step, so a few steps show when a run has ended.
+        lbfgs = optimisers.lbfgs(tolerance * _SHORT_WINDOW / WINDOW, window=_SHORT_WINDOW)
+        first = Rung(optimiser=optimisers.em(), max_steps=5, surviving_share=0.5)
+        keeps_state, longest = True, 90
     else:
-        rungs = [Rung(optimiser=lbfgs, max_steps=15, surviving_share=0.5)]
-    if restarts > 1:
-        rungs += [
-            Rung(optimiser=lbfgs, max_steps=8, surviving_share=0.4),
-            Rung(optimiser=lbfgs, max_steps=12, surviving_share=0.3),
-            Rung(optimiser=lbfgs, max_steps=150, surviving_share=0),
-        ]
+        lbfgs = _optimisers(objective, settings, restarts).lbfgs(tolerance)
+        first = Rung(optimiser=lbfgs, max_steps=15, surviving_share=0.5)
+        keeps_state, longest = False, 150
+    later = [
+        Rung(optimiser=lbfgs, max_steps=8, surviving_share=0.4, keeps_state=keeps_state),
+        Rung(optimiser=lbfgs, max_steps=12, surviving_share=0.3, keeps_state=keeps_state),
+        Rung(optimiser=lbfgs, max_steps=longest, surviving_share=0),
+    ]
+    rungs = [first, *later] if restarts > 1 else [first]
     step_limit = settings.steps_or(_LBFGS_STEPS)
     return [rung._replace(max_steps=min(rung.max_steps, step_limit)) for rung in rungs]
 
@@ -197,6 +208,17 @@ def _optax_rung(objective: Objective, settings: SearchSettings, runs: int) -> Ru
         keeps_state=True,
         exact_values=lambda points: objective(points).values,
     )
+
+
+def _is_confirmed(best_of_restart: Values, tolerance: float) -> bool:
+    """Whether several independent restarts have reached the best value.
+
+    If k have, a better optimum whose basin is as large would have escaped them all with a chance of
+    about 2⁻ᵏ. The first round's do not count, since those that come from the log resemble each
+    other, and often share a poor optimum.
+    """
+    reached = best_of_restart >= best_of_restart.max() - tolerance
+    return bool(reached[_FIRST_ROUND_RESTARTS:].sum() >= _CONFIRMATIONS)
 
 
 def _propose(

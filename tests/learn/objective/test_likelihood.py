@@ -64,6 +64,7 @@ def test_pairs_and_groups_change_no_value_or_gradient(form, shape, monkeypatch):
     groups = len(schedule.episode_groups(encoded, batch))
     monkeypatch.setattr(schedule, "_BYTES_PER_OPERATION", 2**13)
     monkeypatch.setattr(schedule, "_STORED_MESSAGE_BYTES", 2**15)
+    monkeypatch.setattr(schedule, "_BYTES_WORTH_THREADS", 0)
     assert len(schedule.episode_groups(encoded, batch)) > groups or len(data.log) == 2
     in_numpy, in_jax = Likelihood(family, data, family.layout), Likelihood(family, data, None)
     assert_same_evaluation(in_numpy(points), in_jax(points))

@@ -7,7 +7,12 @@ from hypothesis import given
 from numpy.testing import assert_allclose, assert_array_equal
 
 from beliefjax.learn.optimisers.ascent import lbfgs_on_host
-from beliefjax.learn.optimisers.lbfgs import inverse_hessian_product, lbfgs, with_pair
+from beliefjax.learn.optimisers.lbfgs import (
+    inverse_hessian_product,
+    lbfgs,
+    secant_scales,
+    with_pair,
+)
 from beliefjax.learn.points import Evaluation
 from tests import oracle
 
@@ -74,3 +79,13 @@ def test_it_chains_with_optax_and_takes_any_pytree():
     start = {"x": jnp.array(-1.2), "y": jnp.ones((2, 1))}
     (end, _), _ = jax.lax.scan(step, (start, optimizer.init(start)), length=150)
     assert_allclose(np.append(end["y"], end["x"]), 1, atol=1e-6)
+
+
+def test_the_pairs_of_a_separable_quadratic_reveal_its_scales():
+    rng, curvatures = np.random.default_rng(0), np.array([1.0, 4, 2, 0.5])
+    pairs, diagonal = lbfgs().init(np.zeros((1, 4))).pairs, rng.uniform(0.7, 1.4, (1, 4))
+    assert_array_equal(secant_scales(pairs, diagonal), 1)
+    for s in rng.normal(size=(48, 1, 4)) / np.sqrt(curvatures):
+        pairs = with_pair(pairs, s, curvatures * s, 48)
+    scaled = curvatures * diagonal * secant_scales(pairs, diagonal)
+    assert_allclose(scaled, scaled.mean(), rtol=0.05)

@@ -1,8 +1,12 @@
+from functools import partial
+
 import numpy as np
+import pytest
 from numpy.testing import assert_array_equal
 
 from beliefjax.learn.optimisers.states import Progress
 from beliefjax.learn.restarts.rounds import Iteration, Schedule, run_rounds
+from beliefjax.learn.restarts.schedule import _is_confirmed
 from beliefjax.learn.restarts.search_state import FINAL_ROUND, Population, SearchState
 from beliefjax.learn.restarts.successive_halving import FINALISTS, Rung
 
@@ -40,3 +44,22 @@ def test_rounds_end_after_three_that_gain_nothing_and_keep_one_run_for_each_orig
     states = search(rungs, Iteration(propose=propose, min_gain=0.5, patient_steps=np.inf))
     assert max(state.round for state in states) == 4 + 3
     assert_array_equal(states[-1].population.values, [43, *(38 - np.arange(FINALISTS - 1))])
+
+
+@pytest.mark.parametrize(
+    ("at_best", "idle_rounds"), [([20, 30, 39], 1), ([20, 30], 3), ([0, 1, 2, 3, 4, 20, 30], 3)]
+)
+def test_one_idle_round_is_enough_once_three_later_restarts_reach_the_best(at_best, idle_rounds):
+    points = RESTARTS.points.copy()
+    points[at_best] = 100
+    restarts = Population.of_restarts(points)
+    rung = Rung(optimiser=standing_still, max_steps=1)
+    iteration = Iteration(
+        propose=lambda elite, _: elite,
+        min_gain=0.5,
+        patient_steps=np.inf,
+        is_confirmed=partial(_is_confirmed, tolerance=0.1),
+    )
+    schedule = Schedule(first_population=restarts, rungs=[rung], iteration=iteration, final=rung)
+    states = run_rounds(schedule, SearchState.initial(restarts, restarts.size))
+    assert max(state.round for state in states) == 1 + idle_rounds

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array
 
 from beliefjax.compute.program_cache import jit_small
+from beliefjax.compute.threads import map_in_threads
 from beliefjax.data.log import Log
 from beliefjax.learn.families import Family
 from beliefjax.learn.families.layout import TableLayout
@@ -32,6 +33,8 @@ from beliefjax.learn.points import Evaluation, Point, Points
 _MAX_MODELS_AT_ONCE = 32
 _MAX_MATRIX_ENTRIES = 2**23
 """The limit on the entries of all symbols' matrices, for all models that are evaluated at once."""
+_COARSE_SPEED = 2.5
+_SECONDS_WORTH_A_THREAD = 0.015
 _FAST_COPY_BYTES = 32
 """NumPy's `take` has a fast loop for items whose size is a power of two, up to this."""
 
@@ -48,6 +51,7 @@ class NumpyEngine:
         models_that_fit = _MAX_MATRIX_ENTRIES // (self.encoded.symbol_count * self._states**2)
         self._models_at_once = int(np.clip(models_that_fit, 1, _MAX_MODELS_AT_ONCE))
         self._recursions: dict[Shape, ForwardBackward] = {}
+        _keep_freed_memory()
 
     @property
     def seconds_per_point(self) -> float:
@@ -56,11 +60,21 @@ class NumpyEngine:
         products = len(self.encoded.symbols) + pair_cost(self._states) * pairs
         return 1e-9 * products * (30 + 8 * self._states**2)
 
+    @property
+    def seconds_per_point_in_search(self) -> float:
+        """The same on average over a search, most of which is coarse if the family allows it."""
+        is_dense = isinstance(self._family, TabularFamily) and self._family.base.all()
+        return self.seconds_per_point / (_COARSE_SPEED if is_dense else 1)
+
     def __call__(self, points: Points, *, coarse: bool = False) -> Evaluation:
         """The log-likelihood and its gradient at each point; if `coarse`, to single precision."""
         entries = self._entries(points)
         chunks = np.array_split(entries, -(-len(entries) // self._models_at_once))
-        evaluations = [self._evaluate_entries(chunk, coarse) for chunk in chunks]
+        evaluate = partial(self._evaluate_entries, coarse=coarse)
+        if len(chunks) > 1 and self._suits_a_thread(len(chunks[0]), coarse):
+            evaluations = map_in_threads(evaluate, chunks)
+        else:
+            evaluations = [evaluate(chunk) for chunk in chunks]
         values = np.concatenate([evaluation.values for evaluation in evaluations])
         gradients = np.concatenate([evaluation.gradients for evaluation in evaluations])
         if not isinstance(self._family, TabularFamily):
@@ -77,6 +91,12 @@ class NumpyEngine:
         if isinstance(self._family, TabularFamily):
             return points
         return map_in_chunks(partial(_entries_at, self._family, self._layout), points)
+
+    def _suits_a_thread(self, models: int, coarse: bool) -> bool:
+        """Whether a chunk's operations are long enough to overlap, and yet leave a core idle."""
+        recursion = self._recursion(models, np.dtype(np.float32 if coarse else float))
+        is_long = models * self.seconds_per_point > _SECONDS_WORTH_A_THREAD
+        return is_long and not recursion.uses_threads
 
     def _evaluate_entries(self, entries: Points, coarse: bool) -> Evaluation:
         factors = self._step_matrices.factors(entries)
@@ -99,6 +119,15 @@ class NumpyEngine:
         if shape not in self._recursions:
             self._recursions[shape] = ForwardBackward(self.encoded, shape)
         return self._recursions[shape]
+
+
+def _keep_freed_memory() -> None:
+    """Save the page faults of each evaluation's temporary arrays, which cost a third of its time.
+
+    glibc returns free memory to the system once it exceeds twice the largest block that has been
+    freed, of up to 32 MiB (see mallopt(3)). This frees such a block, which is never touched.
+    """
+    np.empty(30 * 2**20, np.uint8)
 
 
 @jit_small

@@ -76,6 +76,11 @@ class ForwardBackward:
             for half in (chunk.left, chunk.right):
                 np.add.at(self._occurrences, half, self._occurrences[chunk.symbols])
 
+    @property
+    def uses_threads(self) -> bool:
+        """Whether one call keeps several cores busy."""
+        return len(self._groups) > 1
+
     def __call__(self, primitive_matrices: Matrices) -> tuple[LogLikelihoods, Matrices]:
         """Each model's log-likelihood, and its gradient in the primitive symbols' matrices."""
         matrices, scales = self._multiply_pairs(primitive_matrices)
@@ -89,8 +94,7 @@ class ForwardBackward:
 
     def _passes(self, matrices: Matrices) -> Iterator[tuple[LogLikelihoods, Matrices]]:
         """The result for each group. NumPy releases the GIL, so each core takes a group."""
-        # A new thread does not inherit the caller's handling of floating-point errors.
-        one_pass = np.errstate(all="ignore")(partial(_forward_backward, matrices=matrices))
+        one_pass = partial(_forward_backward, matrices=matrices)
         cores = profile().cores
         for first in range(0, len(self._groups), cores):
             groups = self._groups[first : first + cores]

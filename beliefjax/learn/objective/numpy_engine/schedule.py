@@ -6,6 +6,7 @@ each operation. A *group* is a set of blocks whose forward and backward messages
 together, and then summed into the gradient.
 """
 
+import math
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from beliefjax.learn.objective.numpy_engine.step_matrices import Matrices
 
 _BYTES_PER_OPERATION = 2**20
 _STORED_MESSAGE_BYTES = 2**22
+_BYTES_WORTH_THREADS = 2**23
 _TAKE_ADVANTAGE = 4
 _BUCKET_RATIO = 1.7
 """The counts of the symbols in a bucket differ by at most this factor, which bounds its padding."""
@@ -137,13 +139,25 @@ def episode_groups(encoded: EncodedLog, shape: Shape) -> list[Group]:
     block_size = max(_BYTES_PER_OPERATION // shape.matrix_bytes, 1)
     by_length = np.argsort(-encoded.lengths, kind="stable")
     ends = np.cumsum(encoded.lengths[by_length])
-    count = -(-ends[-1] * shape.message_bytes // _STORED_MESSAGE_BYTES)
-    count = min(count, -(-len(by_length) // block_size))
+    count = _group_count(encoded, shape)
     cuts = np.unique(np.searchsorted(ends, np.arange(1, count) * ends[-1] / count))
     return [
         _group(encoded, episodes, block_size, bucket_size=shape.states * block_size)
         for episodes in np.split(by_length, cuts[cuts > 0])
     ]
+
+
+def _group_count(encoded: EncodedLog, shape: Shape) -> int:
+    """Threads take a group each, so where they pay the count is even.
+
+    It does not depend on the cores, so that every machine sums in the same order.
+    """
+    positions, episodes = len(encoded.symbols), len(encoded.lengths)
+    if positions * shape.matrix_bytes < _BYTES_WORTH_THREADS:
+        return 1
+    to_fit = 2 * math.ceil(positions * shape.message_bytes / (2 * _STORED_MESSAGE_BYTES))
+    with_long_operations = 4 * episodes * shape.matrix_bytes // _BYTES_PER_OPERATION
+    return max(min(to_fit, with_long_operations), 1)
 
 
 def _group(
