@@ -31,9 +31,8 @@ from jax._src.array import ArrayImpl
 from jax._src.interpreters import pxla
 from jax._src.lib import xla_client
 
+from beliefjax.benchmark.runner import Span, covered
 from beliefjax.compute.profile import profile
-
-Span = tuple[float, float]
 
 
 class Transfers(NamedTuple):
@@ -130,9 +129,9 @@ def accounting(round_ends_with: str | None = None) -> Iterator[Account]:
         began = time.perf_counter()
         yield account
         account.seconds = time.perf_counter() - began
-    account.compile_seconds = _covered(hooks.compiling)
+    account.compile_seconds = covered(hooks.compiling)
     excluded = hooks.compiling + hooks.uploading
-    account.kernel_seconds = _covered(hooks.running + excluded) - _covered(excluded)
+    account.kernel_seconds = covered(hooks.running + excluded) - covered(excluded)
 
 
 def is_host_work() -> bool:
@@ -208,15 +207,6 @@ class _Hooks:
 
 def _resident_bytes() -> int:
     return sum(array.nbytes for array in jax.live_arrays())
-
-
-def _covered(spans: list[Span]) -> float:
-    """The length of their union."""
-    total, reached = 0.0, -np.inf
-    for began, ended in sorted(spans):
-        total += max(ended - max(began, reached), 0)
-        reached = max(reached, ended)
-    return total
 
 
 @contextmanager

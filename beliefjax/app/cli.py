@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from beliefjax.app import interrupts, standard_streams, startup
 from beliefjax.errors import InputError, LostProcessError
 
-SUCCESS, BAD_INPUT_OR_OUTPUT, LOST_PROCESS = 0, 2, 3
+SUCCESS, FAILED_CHECK, BAD_INPUT_OR_OUTPUT, LOST_PROCESS = 0, 1, 2, 3
 
 
 def main() -> None:
@@ -57,4 +57,4 @@ def run(words: Sequence[str]) -> int:
             raise
         terminal.say(f"error: {error}")
         return LOST_PROCESS if isinstance(error, LostProcessError) else BAD_INPUT_OR_OUTPUT
-    return SUCCESS
+    return FAILED_CHECK if task is not None and report.has_failed else SUCCESS

@@ -7,7 +7,7 @@ from copy import copy
 import numpy as np
 
 from beliefjax.app.arguments.types import DEFAULT_DTYPE
-from beliefjax.app.tasks import Actions, Check, Convert, Fit, ModelTask, Solve, Task
+from beliefjax.app.tasks import Actions, Benchmark, Check, Convert, Fit, ModelTask, Solve, Task
 from beliefjax.app.terminal import Terminal
 from beliefjax.compute.precision import where_supported
 from beliefjax.compute.profile import on_host, profile
@@ -19,7 +19,7 @@ def in_task_precision(task: Task, terminal: Terminal) -> Iterator[Task]:
     if profile().has_float64:
         yield task
         return
-    asked = task.dtype if isinstance(task, ModelTask | Fit) else DEFAULT_DTYPE
+    asked = task.dtype if isinstance(task, ModelTask | Fit | Benchmark) else DEFAULT_DTYPE
     if isinstance(task, Check | Convert | Actions):
         # These only read and write models, which must not lose digits.
         context = on_host()
@@ -28,7 +28,7 @@ def in_task_precision(task: Task, terminal: Terminal) -> Iterator[Task]:
         context = nullcontext()
     elif asked is DEFAULT_DTYPE or asked == "float32":
         context = where_supported(np.float32)
-        if isinstance(task, ModelTask | Fit):
+        if isinstance(task, ModelTask | Fit | Benchmark):
             task = copy(task)
             task.dtype = "float32"
     else:

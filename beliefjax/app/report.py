@@ -49,6 +49,9 @@ class Report:
     """The model that those plots take their labels and beliefs from."""
     plot_options: PlotOptions = field(default_factory=dict)
 
+    has_failed: bool = False
+    """Whether the result says that something is wrong, so that the exit status must too."""
+
     def note_written(self, path: str) -> None:
         """Tell the user that a file was written."""
         self.lines.append(f"Wrote {path}.")

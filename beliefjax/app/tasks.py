@@ -425,6 +425,19 @@ class Recommend(Task):
 
 
 @with_config(_STRICT)
+@dataclass(kw_only=True)
+class Benchmark(Task):
+    """Check every task's answers and record its speed on this device, in a few minutes."""
+
+    only: arg.CommaSeparated | None = None
+    """Some of the jobs, such as filter,solve."""
+    size: Annotated[float, Field(gt=0, le=16)] = 1
+    """Multiply the size of the jobs, which already follows the device, by this."""
+    dtype: arg.Dtype = arg.DEFAULT_DTYPE
+    out: arg.File | None = None
+    """Write the figures to this file, as JSON."""
+
+
 @dataclass
 class Run:
     """Run a config file: one task, or a study that chains tasks and sweeps over values."""
@@ -463,11 +476,13 @@ COMMANDS: dict[str, type[Task]] = {
         Improve,
         Recommend,
         Convert,
+        Benchmark,
     )
 }
 """The tasks that have a command, in the order of `--help`."""
-TASKS = COMMANDS | {"regime": Regime, "actions": Actions}
+TASKS = {name: task for name, task in COMMANDS.items() if task is not Benchmark}
 """The tasks that a config can name."""
+TASKS |= {"regime": Regime, "actions": Actions}
 
 
 def kind_of(task: Task) -> str:

@@ -12,6 +12,8 @@ from jax.typing import DTypeLike
 
 from beliefjax.compute.arrays import ArrayInput, NDArray, is_concrete
 from beliefjax.compute.precision import default_float, where_supported
+from beliefjax.compute.profile import profile
+from beliefjax.compute.program_cache import jit_small
 from beliefjax.errors import InputError
 
 SUM_TOLERANCE = 1e-3
@@ -165,12 +167,30 @@ def checked_horizon(horizon: SupportsIndex | None, discount: ArrayInput) -> int 
 def checked_beliefs(beliefs: ArrayInput, states: int, *others: ArrayInput) -> NDArray:
     """Beliefs [..., S], or rows of zeros, with at least the precision of the other arrays."""
     dtype = common_dtype(beliefs, *others)
+    if _are_valid_on_accelerator(beliefs, states, dtype):
+        return beliefs
     array = as_numbers("beliefs", beliefs)
     if array.shape[-1:] != (states,):
         raise InputError(f"beliefs has shape {array.shape}; it must be [..., {states}]")
     check_distributions("beliefs", array, may_be_zero=True)
     ready = isinstance(beliefs, jax.Array) and beliefs.dtype == dtype
     return beliefs if ready else array.astype(dtype)
+
+
+def _are_valid_on_accelerator(beliefs: ArrayInput, states: int, dtype: np.dtype) -> bool:
+    """Beliefs that are there are checked there. They are fetched only to say what is wrong."""
+    if not (profile().is_accelerator and isinstance(beliefs, jax.Array) and is_concrete(beliefs)):
+        return False
+    if (beliefs.shape[-1:], beliefs.dtype) != ((states,), dtype):
+        return False
+    with jax.core.eval_context():
+        return bool(_are_beliefs(beliefs))
+
+
+@jit_small
+def _are_beliefs(rows: jax.Array) -> jax.Array:
+    sums = rows.sum(axis=-1)
+    return (rows >= 0).all() & ((sums == 0) | (jnp.abs(sums - 1) <= SUM_TOLERANCE)).all()
 
 
 def check_sparse_distributions(name: str, stacked: scipy.sparse.csr_array, count: int) -> None:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Generator
 from typing import TypeVar
 
+from beliefjax.compute.profile import profile
 from beliefjax.errors import TooCostlyError
 from beliefjax.model.names import counted
 
@@ -53,7 +54,8 @@ def require_affordable(cost: float, limit: float, horizon: int, beliefs: int) ->
         return
     estimate = "over 1e+300 operations"
     if cost < SATURATED:
-        estimate = f"about {cost:.0e} operations ({_duration(cost / PER_SECOND)} on two CPU cores)"
+        where = "at this device's nominal speed" if profile().is_accelerator else "on two CPU cores"
+        estimate = f"about {cost:.0e} operations ({_duration(cost / PER_SECOND)} {where})"
     raise TooCostlyError(
         f"exact planning to horizon {horizon} for {counted(beliefs, 'belief')} would take "
         f"{estimate}, and the limit is {limit:.0e}; shorten the horizon, or raise the limit "

@@ -11,8 +11,9 @@ equals a common `floor`. A belief is valued by the vectors of the block that hol
 """
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import jax
@@ -26,7 +27,8 @@ from beliefjax.compute.arrays import NDArray, einsum, is_concrete
 from beliefjax.compute.chunks import map_chunks, reshaped
 from beliefjax.compute.devices import scaled_chunk
 from beliefjax.compute.padding import call_padded
-from beliefjax.compute.precision import rounded_for_device
+from beliefjax.compute.precision import rounded_for_device, where_supported
+from beliefjax.compute.profile import profile
 from beliefjax.compute.program_cache import jit_small
 from beliefjax.errors import InputError
 from beliefjax.model.fingerprint import UNKNOWN, is_fingerprint_of
@@ -222,8 +224,7 @@ class VectorPolicy(BeliefBasedPolicy):
             step = 0
         elif is_concrete(step):
             _check_steps(np.asarray(step), self.horizon)
-        # Labels are static, so each set of them would be compiled afresh.
-        unnamed = rounded_for_device(replace(self, _names=Names()), beliefs.dtype)
+        unnamed = self._as_argument(beliefs.dtype)
         *batch, states = beliefs.shape
         rows, cost = reshaped(beliefs, math.prod(batch), states), self._cost_per_belief
         xp = np if is_concrete(step) else jnp
@@ -235,6 +236,22 @@ class VectorPolicy(BeliefBasedPolicy):
             cost *= self.horizon or 1
             best = call_padded(_best_at_own_steps, pairs, unnamed, entry_cost=cost)
         return jax.tree.map(lambda leaf: reshaped(leaf, *batch), best)
+
+    def _as_argument(self, dtype: np.dtype) -> "VectorPolicy":
+        """The form that the kernels take. An accelerator keeps it from one call to the next."""
+        key = (dtype, profile(), jax.enable_x64.value)
+        if key in self._sent:
+            return self._sent[key]
+        # Labels are static, so each set of them would be compiled afresh.
+        unnamed = rounded_for_device(replace(self, _names=Names()), dtype)
+        if profile().is_accelerator and is_concrete(self):
+            with jax.core.eval_context(), where_supported(dtype):
+                unnamed = self._sent[key] = jax.device_put(unnamed)
+        return unnamed
+
+    @cached_property
+    def _sent(self) -> dict[Hashable, "VectorPolicy"]:
+        return {}
 
     def __len__(self) -> int:
         return sum(len(part.block) for part in self.parts)

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from beliefjax.app.arguments.keys import Keys, field_names, require_known_keys
 from beliefjax.app.arguments.paths import PathError, PathResolver
-from beliefjax.app.tasks import TASKS, Run, Task
+from beliefjax.app.tasks import COMMANDS, TASKS, Run, Task
 from beliefjax.data import files
 from beliefjax.errors import InputError
 
@@ -56,7 +56,7 @@ def strings_in(value: object) -> Iterator[str]:
 @cache
 def task_adapter(kind: str) -> TypeAdapter:
     """Pydantic's converter between a kind of task and its keys, which is built on first use."""
-    return TypeAdapter(Run if kind == "run" else TASKS[kind])
+    return TypeAdapter(Run if kind == "run" else (COMMANDS | TASKS)[kind])
 
 
 def parse_task(kind: str, keys: Keys, paths: PathResolver) -> Task:

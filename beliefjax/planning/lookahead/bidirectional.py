@@ -13,16 +13,22 @@ When no end is worth advancing, it takes the route. Every route gives the same Q
 Every route computes backward induction on beliefs (`planning.bellman`).
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 from scipy.sparse import csr_array
 
-from beliefjax.compute.arrays import NDArray, is_concrete
-from beliefjax.compute.chunks import bucket
+from beliefjax.compute.arrays import NDArray, is_concrete, scatter_add
+from beliefjax.compute.chunks import bucket, resized
+from beliefjax.compute.devices import scaled_budget
+from beliefjax.compute.precision import where_supported
+from beliefjax.compute.profile import profile
+from beliefjax.compute.program_cache import jit_small
 from beliefjax.model.pomdp import POMDP
 from beliefjax.planning import costs
 from beliefjax.planning.bellman import DecisionProblem, symbol_kernel
@@ -69,6 +75,7 @@ class BidirectionalPlanner:
     ) -> None:
         self._model, self._horizon, self._max_cost = model, horizon, max_cost
         self._backward = backward_end(model, horizon, leaves)
+        self._sent: tuple[FactoredQ, tree.LeafQ] | None = None
 
     def q_values(
         self, beliefs: Float[NDArray, "batch state"], total: int
@@ -136,23 +143,48 @@ class BidirectionalPlanner:
     def _tree(
         self, beliefs: Float[NDArray, "batch state"], depth: int, leaf_q: FactoredQ
     ) -> Float[Array, "batch action"]:
-        on_device = tree.LeafQ.of(leaf_q, beliefs.dtype)
+        on_device = self._on_device(leaf_q, beliefs.dtype)
         return tree.q_values(DecisionProblem.of(self._model), on_device, beliefs, depth)
+
+    def _on_device(self, leaf_q: FactoredQ, dtype: np.dtype) -> tree.LeafQ:
+        """The vectors stay there from one batch to the next."""
+        sent = self._sent
+        if sent is None or sent[0] is not leaf_q or sent[1].vectors.dtype != dtype:
+            # They outlive any trace that is under way.
+            with jax.core.eval_context(), where_supported(dtype):
+                sent = self._sent = leaf_q, tree.LeafQ.of(leaf_q, dtype)
+        return sent[1]
 
     def _tree_from_frontier(
         self, frontier: csr_array, depth: int, leaf_q: FactoredQ
     ) -> Float[np.ndarray, "frontier action"]:
         """The compiled tree on sparse beliefs, in dense batches of one shape."""
         count, states = frontier.shape
-        size = min(bucket(count), max(FRONTIER_ENTRIES // states, 1))
-        pieces = []
+        size = min(bucket(count), max(scaled_budget(FRONTIER_ENTRIES) // states, 1))
+        pieces: list[Array] = []
         for first in range(0, count, size):
-            beliefs = frontier[first : first + size].toarray()
-            padded = np.pad(beliefs, ((0, size - len(beliefs)), (0, 0)))
             # The host needs the values now, even if a caller is being traced.
             with jax.core.eval_context():
-                pieces.append(np.asarray(self._tree(padded, depth, leaf_q))[: len(beliefs)])
-        return np.concatenate(pieces)
+                beliefs = _dense(frontier[first : first + size], size)
+                pieces.append(self._tree(beliefs, depth, leaf_q))
+            # One batch is made ready while another runs. More would only take memory.
+            jax.block_until_ready(pieces[-2:-1])
+        return np.concatenate(jax.device_get(pieces))[:count]
+
+
+def _dense(beliefs: csr_array, rows: int) -> Float[NDArray, "row state"]:
+    """Padded with zeros. An accelerator is sent only the other entries, if they are few."""
+    shape = rows, beliefs.shape[1]
+    if not profile().is_accelerator or 4 * beliefs.nnz > math.prod(shape):
+        return resized(beliefs.toarray(), rows)
+    entries, capacity = beliefs.tocoo(), 1 << beliefs.nnz.bit_length()
+    columns = entries.row.astype(np.int32), entries.col.astype(np.int32), entries.data
+    return _scattered(*(resized(column, capacity) for column in columns), shape=shape)
+
+
+@jit_small
+def _scattered(row: Array, state: Array, values: Array, *, shape: tuple[int, int]) -> Array:
+    return scatter_add(jnp.zeros(shape, values.dtype), (row, state), values)
 
 
 def _host_cost(forward: ForwardEnd, depth: int, leaf_vectors: int, cost_to_beat: float) -> float:

@@ -141,7 +141,7 @@ def _chunk_size(kernel: SymbolKernel, leaf_vectors: int, height: int) -> int:
     if height == 0:
         return leaves
     branches = actions * kernel.outcomes
-    push_width = min(PUSH_WIDTH, scaled_chunk(PUSH_ENTRIES) // (branches * states))
+    push_width = min(scaled_chunk(PUSH_WIDTH), scaled_chunk(PUSH_ENTRIES) // (branches * states))
     return max(leaves // branches**height, push_width, 1)
 
 
