@@ -11,9 +11,13 @@ import pytest
 from numpy.testing import assert_allclose
 
 import beliefjax as bj
+from beliefjax.benchmark.reference import Tables
 from beliefjax.compute.profile import GPU, TPU, assuming
 from beliefjax.compute.random_keys import as_key
+from beliefjax.planning.lookahead import bidirectional
+from beliefjax.planning.plan import planner_for
 from beliefjax.policies.alpha_vectors import dense_policy
+from experiments.accounting import accounting
 from tests.lowering import assert_32_bit, lowered
 
 CONFIGS = Path(__file__).parents[2] / "configs"
@@ -209,3 +213,44 @@ def test_a_tpu_proves_bounds_for_the_model_s_own_digits(program):
     with assuming(TPU):
         found = program.json("solve tiger --horizon 3 --exact")
     assert found["lower"] == pytest.approx(2.3098, abs=1e-9)
+
+
+def test_a_batch_s_transfers_do_not_include_the_vectors():
+    vectors = np.random.default_rng(0).random((3000, 5))
+    policy, beliefs = dense_policy(vectors, np.zeros(3000, int), None), jax.device_put(BELIEFS)
+    model, many = symbols(np.float32), jax.device_put(np.tile(BELIEFS, (64, 1)))
+    with assuming(GPU):
+        planner = planner_for(model, 1, np.inf, policy)
+        planner(many), policy.value(beliefs)
+        with accounting() as account:
+            planned, values = planner(many), policy.value(beliefs)
+    assert account.uploads.bytes + account.downloads.bytes < 100
+    assert_allclose(values, (BELIEFS @ vectors.T).max(axis=1), rtol=1e-5)
+    tables = Tables.of(model)
+    later = np.einsum("bs,ast,ato,vt->baov", BELIEFS, *tables[:2], vectors).max(3).sum(2)
+    expected = BELIEFS @ tables.reward.T + tables.discount * later
+    assert_allclose(planned.q_values[:7], expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("wrong", [0.5, -1, np.nan])
+def test_wrong_beliefs_on_an_accelerator_are_refused(wrong):
+    beliefs = jax.device_put(np.array([[0, 0], [1, 0], [wrong, 2]], np.float32))
+    with assuming(GPU), pytest.raises(bj.InputError, match=r"beliefs\[2"):
+        bj.plan(bj.load_model("tiger", dtype=np.float32), beliefs, 1)
+
+
+@slow
+def test_a_sparse_frontier_is_sent_to_an_accelerator_in_pieces(monkeypatch):
+    model = bj.load_model("rocksample:3,2")
+    expected = bj.plan(model, model.start, 6).q_values
+    monkeypatch.setattr(bidirectional, "FRONTIER_ENTRIES", 4 * len(model.states))
+    monkeypatch.setattr(bidirectional, "_host_cost", lambda *_, **__: np.inf)
+    monkeypatch.setattr(bidirectional, "next_to_advance", forward_only)
+    with assuming(GPU), accounting() as account:
+        found = bj.plan(model, model.start, 6).q_values
+    assert account.launches["_scattered"] > 1
+    assert_allclose(found, expected, atol=1e-12)
+
+
+def forward_only(candidates, _budget, gap, _cost):
+    return candidates[2] if gap > 2 else None
