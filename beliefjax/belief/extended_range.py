@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
+from beliefjax.compute.devices import scaled_chunk
 from beliefjax.compute.extended_float import ExtendedFloat, lowest, saturate, scale
 from beliefjax.model.matrices.stack import MatrixStack
 from beliefjax.model.measurements.operator import AnyOperator, MeasuredOperator
@@ -37,7 +38,7 @@ def unguarded(values: Array) -> Array:
 
 def histories_at_once(operator: AnyOperator) -> int:
     """The batch size for this arithmetic: small, since a batch seldom has many that need it."""
-    return min(max(2**18 // operator.stored, 1), 512)
+    return max(min(scaled_chunk(2**18) // operator.stored, scaled_chunk(512)), 1)
 
 
 def _product(

@@ -12,11 +12,12 @@ from jaxtyping import Array, Float, Int
 
 from beliefjax.belief import measured_inputs
 from beliefjax.belief.extended_range import saturate_cotangent
+from beliefjax.belief.fast import parallel_scan
 from beliefjax.belief.fast.batched import Exact
 from beliefjax.belief.fast.measured import batched as measured
-from beliefjax.belief.fast.parallel_scan import forward
+from beliefjax.belief.fast.prefix_tree import tree_that_pays
 from beliefjax.belief.forward_backward import final
-from beliefjax.belief.inputs import Episodes, call_on_histories, encode, validate
+from beliefjax.belief.inputs import Episodes, as_histories, encode, padded_call, validate
 from beliefjax.belief.measured_inputs import Latest
 from beliefjax.compute.arrays import ArrayInput, NDArray, array_namespace, is_concrete
 from beliefjax.compute.chunks import without_compiling
@@ -25,6 +26,7 @@ from beliefjax.compute.extended_float import ExtendedFloat
 from beliefjax.compute.padding import call_padded
 from beliefjax.compute.precision import rounded_for_device
 from beliefjax.compute.program_cache import jit_small
+from beliefjax.compute.threads import runs_now_on_one_cpu
 from beliefjax.data.histories import Histories
 from beliefjax.display import Displayable
 from beliefjax.errors import InputError
@@ -87,7 +89,7 @@ def _filter(logs: Histories, model: POMDP) -> Filtered:
     else:
         log_likelihood, (alpha, possible) = (
             None,
-            forward(operator, start, steps, Exact.IMPOSSIBLE_STEP),
+            parallel_scan.forward(operator, start, steps, Exact.IMPOSSIBLE_STEP),
         )
     impossible_at = jnp.where(alpha.any(), -1, jnp.maximum(possible - 1, 0))
     latest = measured_inputs.latest(model, logs)
@@ -99,7 +101,7 @@ def _log_likelihood(logs: Histories, model: POMDP) -> Array:
     operator, start, steps = encode(model, logs)
     if isinstance(operator, MeasuredOperator):
         return measured.log_likelihood(operator, start, steps)
-    return forward(operator, start, steps, Exact.LIKELIHOOD).alpha.normalised()[1]
+    return parallel_scan.log_likelihood(operator, start, steps)
 
 
 @jit_sharded
@@ -110,19 +112,41 @@ def _update(rows: tuple[Filtered, Histories], model: POMDP) -> Filtered:
     if isinstance(operator, MeasuredOperator):
         step, latest = measured_inputs.next_step(model, before._latest, before.lengths, logs)
         alpha = final(operator, before._alpha.with_log_scale(), step, saturate_cotangent).alpha
+        last_possible = before.lengths
     else:
-        step = encode(model, logs, first_step=before.lengths[:, None]).steps
-        alpha = forward(operator, before._alpha, step, Exact.BELIEF).alpha
+        steps = encode(model, logs, first_step=before.lengths[:, None]).steps
+        exact = Exact.BELIEF if steps.shape[1] == 1 else Exact.IMPOSSIBLE_STEP
+        alpha, possible = parallel_scan.forward(operator, before._alpha, steps, exact)
+        last_possible = before.lengths + jnp.minimum(possible, steps.shape[1]) - 1
     newly_impossible = (before.impossible_at < 0) & ~alpha.any()
-    impossible_at = jnp.where(newly_impossible, before.lengths, before.impossible_at)
-    return as_filtered(alpha, impossible_at, before.lengths + 1, latest)
+    impossible_at = jnp.where(newly_impossible, last_possible, before.impossible_at)
+    return as_filtered(alpha, impossible_at, before.lengths + logs.lengths, latest)
+
+
+def _at_start(alpha: ExtendedFloat) -> Filtered:
+    zeros = jnp.zeros(len(alpha.mantissa), jnp.int32)
+    return as_filtered(alpha, impossible_at=jnp.where(alpha.any(), -1, zeros), lengths=zeros)
+
+
+@jit_small
+def _before_first_step(logs: Histories, model: POMDP) -> Filtered:
+    return _at_start(encode(model, logs).start)
+
+
+def _by_prefix_tree(model: POMDP, logs: Histories) -> Filtered | None:
+    """None, unless one CPU filters known symbols, and enough of them begin alike."""
+    if model.channels or not runs_now_on_one_cpu(model, logs):
+        return None
+    tree = tree_that_pays(logs, update_cost(model.kernel))
+    if tree is None:
+        return None
+    return tree.scan(lambda x: _before_first_step(x, model), lambda x: _update(x, model), logs)
 
 
 @jit_small
 def _starting_from(beliefs: Float[Array, "batch state"], *, measured: bool) -> Filtered:
-    alpha, zeros = ExtendedFloat.of(beliefs), jnp.zeros(len(beliefs), jnp.int32)
-    alpha = alpha.with_log_scale() if measured else alpha
-    return as_filtered(alpha, impossible_at=jnp.where(alpha.any(), -1, zeros), lengths=zeros)
+    alpha = ExtendedFloat.of(beliefs)
+    return _at_start(alpha.with_log_scale() if measured else alpha)
 
 
 def filter_histories(
@@ -134,14 +158,18 @@ def filter_histories(
     If whoever chose the actions saw the state, give their policy as `behaviour` [S,A]. Each step
     then first multiplies b by it, and the likelihood includes that of the actions.
     """
-    return call_on_histories(_filter, model, logs, behaviour)
+    model, logs = validate(*as_histories(model, logs), behaviour)
+    return _by_prefix_tree(model, logs) or padded_call(_filter, model, logs, logs)
 
 
 def log_likelihood(
     model: POMDP, logs: Episodes, *, behaviour: ArrayInput | None = None
 ) -> Float[Array, " batch"]:
     """log P(what was seen | the actions) for each history; -inf, with gradient 0, if impossible."""
-    return call_on_histories(_log_likelihood, model, logs, behaviour)
+    model, logs = validate(*as_histories(model, logs), behaviour)
+    if filtered := _by_prefix_tree(model, logs):
+        return filtered.log_likelihood
+    return padded_call(_log_likelihood, model, logs, logs)
 
 
 def _column(name: str, values: ArrayInput, batch: int) -> NDArray:

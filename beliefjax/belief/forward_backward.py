@@ -11,6 +11,7 @@ likeliest. Here α and β are extended-range numbers, so nothing is rescaled and
 Histories go through `fast` first, and come here when it cannot rule out an underflow.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -113,15 +114,20 @@ def final(
 
 
 def final_vjp(
-    operator: Operator, start: ExtendedFloat, steps: Steps, cotangent: Float[Array, "batch state"]
+    operator: Operator,
+    start: ExtendedFloat,
+    steps: Steps,
+    cotangent: Callable[[ExtendedFloat], Float[Array, "batch state"]],
 ) -> tuple[Operator, Float[Array, "batch state"]]:
-    """The gradient in the operator and in the start's mantissa, from that in α_T's mantissa.
+    """The gradient in the operator and in the start's mantissa, from `cotangent(α_T)` in α_T's.
 
     A mantissa's cotangent is about its state's posterior probability, so plain floats hold it.
     """
 
-    def last_mantissa(operator: Operator, mantissa: Array) -> Array:
+    def last_mantissa(operator: Operator, mantissa: Array) -> tuple[Array, ExtendedFloat]:
         first = ExtendedFloat(mantissa, start.exponent)
-        return final(operator, first, steps, saturate_cotangent).alpha.mantissa
+        last = final(operator, first, steps, saturate_cotangent).alpha
+        return last.mantissa, last
 
-    return jax.vjp(last_mantissa, operator, start.mantissa)[1](cotangent)
+    _, vjp, last = jax.vjp(last_mantissa, operator, start.mantissa, has_aux=True)
+    return vjp(cotangent(last))

@@ -15,6 +15,7 @@ from beliefjax.compute.extended_float import ExtendedFloat
 from beliefjax.compute.padding import call_padded
 from beliefjax.compute.precision import rounded_for_device
 from beliefjax.compute.program_cache import Compiled
+from beliefjax.compute.threads import RowsOnCores
 from beliefjax.data.histories import Histories, describe_entry, tight_shape
 from beliefjax.data.log import Log
 from beliefjax.data.sequences import Sequences, histories_for
@@ -154,7 +155,8 @@ def padded_call(
     """`compiled(batch, model, *shared)`, with the padding that suits these validated histories."""
     tight = tight_shape(logs) if is_concrete(logs) else None
     cost, batch = update_cost(model.kernel), rounded_for_device(batch, model.dtype)
-    return call_padded(compiled, batch, model, *shared, entry_cost=cost, tight=tight)
+    on_cores = RowsOnCores(compiled, cost)
+    return call_padded(on_cores, batch, model, *shared, entry_cost=cost, tight=tight)
 
 
 class Encoded(NamedTuple):

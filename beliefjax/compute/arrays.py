@@ -28,7 +28,14 @@ def array_namespace(array: NDArray) -> ModuleType:
 
 def gather(table: Array, *index: Array) -> Array:
     """`table[index]` for indices known to be in range, without the cost of checking them."""
-    return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    if len(index) > 1 or not isinstance(index[0], jax.Array) or not index[0].ndim or not table.size:
+        return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    # The commonest case is traced several times as fast without NumPy's rules of indexing.
+    kept = tuple(range(index[0].ndim, index[0].ndim + table.ndim - 1))
+    axes = jax.lax.GatherDimensionNumbers(kept, collapsed_slice_dims=(0,), start_index_map=(0,))
+    starts = index[0] if index[0].itemsize >= 4 else index[0].astype(jnp.int32)
+    starts, sizes = jax.lax.expand_dims(starts, [-1]), (1, *table.shape[1:])
+    return jax.lax.gather(table, starts, axes, sizes, mode="promise_in_bounds")
 
 
 def scatter_add(table: Array, index: Array | tuple[Array, ...], values: Array) -> Array:
@@ -71,6 +78,11 @@ evaluated_once.defjvp(lambda primals, tangents: (evaluated_once(*primals), tange
 def least_positive(values: Array, axis: int | None = None) -> Array:
     """The least entry above zero, or infinity if there is none."""
     return jnp.where(values > 0, values, jnp.inf).min(axis=axis)
+
+
+def any_of(flags: Array, axis: int | tuple[int, ...] | None = None) -> Array:
+    """`flags.any(axis)`, as a maximum of floats, which a CPU both compiles and runs sooner."""
+    return flags.astype(jnp.float32).max(axis=axis, initial=0) > 0
 
 
 def row_sums(rows: Float[Array, "batch size"]) -> Float[Array, " batch"]:

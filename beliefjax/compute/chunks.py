@@ -56,6 +56,20 @@ def map_chunks(function: Callable[[PyTree], PyTree], batch: PyTree, limit: int) 
     return join(pieces, total)
 
 
+def scan_chunks(
+    function: Callable[[PyTree, PyTree], tuple[PyTree, PyTree]],
+    carry: PyTree,
+    batch: PyTree,
+    limit: int,
+) -> tuple[PyTree, PyTree]:
+    """`map_chunks` for a function that also passes a `carry` from each chunk to the next."""
+    total = batch_size(batch)
+    if total <= max(limit, 1):
+        return function(carry, batch)
+    carry, pieces = jax.lax.scan(function, carry, split(batch, limit))
+    return carry, join(pieces, total)
+
+
 def without_compiling(function: Callable[[NDArray], NDArray], array: AnyArray) -> AnyArray:
     """`function(array)`, by NumPy in a CPU's memory, since JAX would compile for each new shape."""
     if isinstance(array, jax.Array) and is_concrete(array) and not profile().is_accelerator:

@@ -12,8 +12,9 @@ rounded no more than their log-densities were.
 import math
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Shaped
 
@@ -33,15 +34,20 @@ def lowest(exponent: Array) -> float:
 def exponent_of(values: Array) -> Array:
     """floor(log2 |x|) as int32; for zero, one less than for the least normal number."""
     info = jnp.finfo(values.dtype)
-    bits = jax.lax.bitcast_convert_type(jax.lax.stop_gradient(values), f"int{info.bits}")
-    return ((bits >> info.nmant) & (2 * info.maxexp - 1)).astype(jnp.int32) - (info.maxexp - 1)
+    integer = np.dtype(f"int{info.bits}").type
+    bits = lax.bitcast_convert_type(lax.stop_gradient(values), integer)
+    biased = lax.shift_right_logical(bits, integer(info.nmant)).astype(np.int32)
+    return lax.sub(
+        lax.bitwise_and(biased, np.int32(2 * info.maxexp - 1)), np.int32(info.maxexp - 1)
+    )
 
 
 def power_of_two(exponent: Array, dtype: DTypeLike) -> Array:
     """2**exponent exactly: zero below the float's range, and its greatest power above."""
     info = jnp.finfo(dtype)
-    biased = jnp.clip(exponent + (info.maxexp - 1), 0, 2 * info.maxexp - 2)
-    return jax.lax.bitcast_convert_type(biased.astype(f"int{info.bits}") << info.nmant, dtype)
+    integer, bias = np.dtype(f"int{info.bits}").type, exponent.dtype.type(info.maxexp - 1)
+    biased = lax.add(lax.clamp(-bias, exponent, bias), bias).astype(integer)
+    return lax.bitcast_convert_type(lax.shift_left(biased, integer(info.nmant)), dtype)
 
 
 def ceiling(dtype: DTypeLike) -> int:
@@ -60,9 +66,18 @@ def scale(values: Array, exponent: Array) -> Array:
     return values * power_of_two(jnp.minimum(exponent, ceiling(values.dtype)), values.dtype)
 
 
+def log_of_scaled(values: Array, exponent: Array) -> Array:
+    """log(values * 2**exponent): -inf with derivative 0 for zero, and NaN past `LOWEST`."""
+    empty, shift = values == 0, exponent_of(values)
+    # Guard the operand as well as the result: a masked 0/0 still poisons the gradient.
+    reduced = jnp.where(empty, 1, values * power_of_two(-shift, values.dtype))
+    logarithm = jnp.log(reduced) + (exponent + shift).astype(values.dtype) * math.log(2)
+    return jnp.where(empty, -jnp.inf, jnp.where(exponent > LOWEST + 2**12, logarithm, jnp.nan))
+
+
 def greatest_among(logarithms: Array, possible: Array) -> Array:
     """The greatest over the last axis where `possible`, or else 0, as a constant to shift by."""
-    best = jnp.where(possible, jax.lax.stop_gradient(logarithms), -jnp.inf).max(axis=-1)
+    best = jnp.where(possible, lax.stop_gradient(logarithms), -jnp.inf).max(axis=-1)
     return jnp.where(best == -jnp.inf, 0, best)
 
 
@@ -117,7 +132,7 @@ class ExtendedFloat(NamedTuple):
         mantissa, exponent, log_scale = self.with_log_scale()
         assert log_scale is not None
         logarithms = evaluated_once(logarithms)
-        constant, is_zero = jax.lax.stop_gradient(logarithms), logarithms == -jnp.inf
+        constant, is_zero = lax.stop_gradient(logarithms), logarithms == -jnp.inf
         # Shift by the logarithm at the product's greatest entry, whose neighbours keep all digits.
         sizes = jnp.where(mantissa != 0, constant + exponent * math.log(2), -jnp.inf)
         best = sizes.argmax(axis=-1, keepdims=True)
@@ -145,18 +160,21 @@ class ExtendedFloat(NamedTuple):
 
     def canonical(self) -> "ExtendedFloat":
         """Bring mantissas into [1, 2), and give each zero its vector's greatest exponent."""
+        return self._canonical_and_top()[0]
+
+    def _canonical_and_top(self) -> tuple["ExtendedFloat", Array]:
         reduced = ExtendedFloat.of(self.mantissa)
         exponent = jnp.maximum(self.exponent + reduced.exponent, lowest(self.exponent))
         zero = self.mantissa == 0
         top = jnp.max(jnp.where(zero, lowest(exponent), exponent), axis=-1, keepdims=True)
         # Rescaling a zero changes only its derivative.
         mantissa = scale(reduced.mantissa, jnp.where(zero, exponent - top, 0))
-        return ExtendedFloat(mantissa, jnp.where(zero, top, exponent), self.log_scale)
+        return ExtendedFloat(mantissa, jnp.where(zero, top, exponent), self.log_scale), top[..., 0]
 
     def aligned(self, headroom: int = 0) -> tuple[Array, Array]:
         """Plain floats whose greatest is near 2**headroom, and one exponent for each vector."""
-        mantissa, exponent, _ = self.canonical()
-        common = exponent.max(axis=-1) - headroom
+        (mantissa, exponent, _), top = self._canonical_and_top()
+        common = top - headroom
         return scale(mantissa, exponent - common[..., None]), common
 
     def normalised(self) -> tuple[Array, Array]:

@@ -1,11 +1,15 @@
 """Work that only a few flagged rows of a batch need, and that costs nothing when none does."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PyTree
+
+from beliefjax.compute.arrays import any_of
+from beliefjax.compute.profile import profile
 
 Tree = TypeVar("Tree")
 
@@ -16,12 +20,27 @@ def any_across_vmap(flags: Bool[Array, "..."]) -> Bool[Array, ""]:
 
     Under `vmap`, a `cond` on a batched predicate runs both branches. This one stays a scalar.
     """
-    return jnp.any(flags)
+    return any_of(flags) if flags.ndim else flags
 
 
 @any_across_vmap.def_vmap
 def _any_batched(_size: int, _batched: Sequence[bool], flags: Array) -> tuple[Array, bool]:
     return any_across_vmap(flags), False
+
+
+def branch(
+    predicate: Bool[Array, ""],
+    if_true: Callable[..., Tree],
+    if_false: Callable[..., Tree],
+    *operands: PyTree,
+) -> Tree:
+    """`lax.cond` for the body of a loop, where both branches are safe to run.
+
+    A GPU sends a predicate to the host and waits, so an accelerator runs both and selects.
+    """
+    if profile().is_accelerator:
+        return jax.tree.map(partial(jnp.where, predicate), if_true(*operands), if_false(*operands))
+    return jax.lax.cond(predicate, if_true, if_false, *operands)
 
 
 def fold_flagged(
@@ -41,11 +60,13 @@ def fold_flagged(
     size = max(min(limit, batch), 1)
 
     def visit(carry: Tree, rows: Array) -> tuple[Tree, None]:
-        needed = any_across_vmap(rows < batch)
+        needed = any_across_vmap(rows[0] < batch)
         return jax.lax.cond(needed, body, lambda same, _: same, carry, rows), None
 
     def fold(carry: Tree) -> Tree:
-        rows = jnp.flatnonzero(flags, size=-(-batch // size) * size, fill_value=batch)
+        # A sort compiles far sooner than the running sums of `flatnonzero`.
+        rows = jnp.sort(jnp.where(flags, jnp.arange(batch, dtype=jnp.int32), batch), stable=False)
+        rows = jnp.pad(rows, (0, -batch % size), constant_values=batch)
         return jax.lax.scan(visit, carry, rows.reshape(-1, size))[0]
 
     return jax.lax.cond(any_across_vmap(flags), fold, lambda same: same, carry)

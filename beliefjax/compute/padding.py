@@ -8,7 +8,7 @@ estimated and not timed, so the same sequence of calls always gets the same shap
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import Any
 
@@ -18,7 +18,7 @@ from jaxtyping import PyTree
 from beliefjax.compute.arrays import is_concrete
 from beliefjax.compute.chunks import batch_size, resized
 from beliefjax.compute.devices import relative_speed
-from beliefjax.compute.program_cache import Compiled, signature
+from beliefjax.compute.program_cache import signature
 
 Shape = tuple[int, ...]
 
@@ -118,7 +118,7 @@ def _resize(part: PyTree, shape: Shape) -> PyTree:
 
 
 def call_padded(
-    function: Compiled,
+    function: Callable[..., PyTree],
     batch: PyTree,
     *shared: PyTree,
     entry_cost: float,

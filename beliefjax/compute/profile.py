@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
@@ -17,6 +17,19 @@ from beliefjax.errors import InputError
 
 VARIABLE = "BELIEFJAX_PROFILE"
 """The environment variable that names a profile to assume, in place of the device's own."""
+
+
+class Rates(NamedTuple):
+    """An accelerator's nominal nanoseconds. They are orders of magnitude, and not measurements."""
+
+    launch: float
+    """To start one kernel."""
+    entry: float
+    """To read or write one float, in order."""
+    indexed_entry: float
+    """To gather or scatter one."""
+    multiply_add: float
+    """In a matrix product at full precision."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +42,8 @@ class Profile:
     has_float64: bool
     speed: int
     """Nominally, how many times the work of a CPU it does. Only routes depend on it."""
+    rates: Rates | None = None
+    """None for the CPU, whose costs were fitted route by route."""
 
     @property
     def cores(self) -> int:
@@ -43,8 +58,8 @@ class Profile:
 
 
 CPU = Profile("cpu", memory=None, has_float64=True, speed=1)
-GPU = Profile("gpu", memory=2**33, has_float64=True, speed=16)
-TPU = Profile("tpu", memory=2**33, has_float64=False, speed=16)
+GPU = Profile("gpu", memory=2**33, has_float64=True, speed=16, rates=Rates(5000, 4e-3, 6e-3, 1e-4))
+TPU = Profile("tpu", memory=2**33, has_float64=False, speed=16, rates=Rates(1000, 4e-3, 0.1, 5e-5))
 PROFILES = {known.name: known for known in (CPU, GPU, TPU)}
 
 _assumed = jax.make_user_context(default_value=None)

@@ -4,8 +4,10 @@ XLA shares each operation of a program among the CPU's cores, if it is large eno
 small operations runs on one. Calls from different threads do run side by side.
 """
 
+import math
 from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from contextvars import copy_context
 from dataclasses import dataclass
 from typing import ParamSpec, TypeVar
@@ -23,6 +25,10 @@ P = ParamSpec("P")
 T = TypeVar("T")
 U = TypeVar("U")
 
+_LEAST_ROWS = 1024
+_LEAST_WORK = 2**29
+"""Of one core's share, in multiply-adds: some ten milliseconds."""
+
 
 def in_this_context(function: Callable[P, U]) -> Callable[P, U]:
     """`function`, to be called on any thread with this one's precision, devices and profile."""
@@ -30,7 +36,9 @@ def in_this_context(function: Callable[P, U]) -> Callable[P, U]:
     mesh, assumed, variables = jax.sharding.get_mesh(), profile(), copy_context()
 
     def call(*arguments: P.args, **keywords: P.kwargs) -> U:
-        with jax.enable_x64(x64), jax.default_device(device), jax.set_mesh(mesh), assuming(assumed):
+        # To `jit`, an empty mesh that is set differs from none.
+        on_mesh = nullcontext() if mesh.empty else jax.set_mesh(mesh)
+        with jax.enable_x64(x64), jax.default_device(device), on_mesh, assuming(assumed):
             return variables.copy().run(function, *arguments, **keywords)
 
     return call
@@ -42,6 +50,13 @@ def map_in_threads(function: Callable[[T], U], items: Iterable[T]) -> list[U]:
         return list(pool.map(in_this_context(function), items))
 
 
+def runs_now_on_one_cpu(*arguments: PyTree) -> bool:
+    """Whether a call on these would be neither traced, nor sharded, nor sent to an accelerator."""
+    # Under `jit` even an operation on constants is traced.
+    is_known = is_concrete((arguments, jax.device_put(0)))
+    return is_known and not profile().is_accelerator and shard_count() == 1
+
+
 @dataclass(frozen=True)
 class RowsOnCores:
     """`function(batch, *shared)`, where each of a CPU's cores takes a share of the rows.
@@ -50,15 +65,14 @@ class RowsOnCores:
     """
 
     function: Callable[..., PyTree]
-    least_rows: int
-    """A smaller share would not pay for its thread."""
+    entry_cost: float
+    """The multiply-adds for each entry of the batch's first two axes."""
 
     def __call__(self, batch: PyTree, *shared: PyTree, **static: Hashable) -> PyTree:
         total = batch_size(batch)
-        count = min(profile().cores, total // self.least_rows)
-        is_one_cpu = not profile().is_accelerator and shard_count() == 1
-        # Under `jit` even an operation on constants is traced.
-        if count < 2 or not is_one_cpu or not is_concrete((batch, shared, jax.device_put(0))):
+        work = self.entry_cost * max(math.prod(leaf.shape[:2]) for leaf in jax.tree.leaves(batch))
+        count = min(profile().cores, total // _LEAST_ROWS, int(work // _LEAST_WORK))
+        if count < 2 or not runs_now_on_one_cpu(batch, shared):
             return self.function(batch, *shared, **static)
         size = -(-total // count)
 

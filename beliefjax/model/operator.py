@@ -143,9 +143,9 @@ class Operator:
         self, total: "Operator", step: Steps, beliefs: Array, cotangent: Array
     ) -> "Operator":
         """`total` plus the gradient, in the matrices, of sum(predict(...) * cotangent)."""
-        beliefs = jnp.where(step.idle[:, None], 0, beliefs)
-        choice = self.matrix_of(step)
-        values = self.matrices.add_outer(total.matrices.values, choice, beliefs, cotangent)
+        values = self.matrices.add_outer(
+            total.matrices.values, self.matrix_of(step), beliefs, cotangent, step.idle
+        )
         return replace(total, matrices=replace(total.matrices, values=values))
 
     def add_emission_gradient(self, total: "Operator", step: Steps, cotangent: Array) -> "Operator":

@@ -75,7 +75,7 @@ def test_an_accelerator_does_not_take_the_cpu_s_loop_over_tiles(monkeypatch):
     for size, in_place in ((None, True), (2**34, False)):
         pretend_memory(size, monkeypatch)
         program = jax.make_jaxpr(lambda *x: grouped_matmul(*x))(*arguments)
-        assert ("_tiled_in_place" in str(program)) == in_place
+        assert ("_tiles_in_turn" in str(program)) == in_place
 
 
 @pytest.mark.parametrize("name", KERNELS)

@@ -5,32 +5,37 @@ which a state may have underflowed are then recomputed in extended range, so the
 """
 
 import math
+from collections.abc import Callable
 from enum import IntEnum
 from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from beliefjax.belief import extended_range, forward_backward
 from beliefjax.belief.fast import kgram_tables, scaled
+from beliefjax.belief.fast.kgram_tables import KGramTable
 from beliefjax.belief.forward_backward import Final
 from beliefjax.compute import chunks
+from beliefjax.compute.arrays import row_sums
 from beliefjax.compute.devices import scaled_budget, scaled_chunk
-from beliefjax.compute.extended_float import ExtendedFloat, saturate
+from beliefjax.compute.extended_float import ExtendedFloat, exponent_of, saturate, scale
 from beliefjax.compute.flagged_rows import fold_flagged, put_rows, recompute_flagged, take_rows
 from beliefjax.model.matrices.dense import Dense
 from beliefjax.model.measurements.operator import AnyOperator
 from beliefjax.model.operator import Operator, Steps
 
-_ENTRIES_A_STEP = 2**19
+_ENTRIES_A_STEP = 2**18
 _ENTRIES_KEPT = 2**26
 _ENTRIES_OF_A_SMALL_TRACE = 2**22
 _MIN_TRACED = 1024
 
 Gradient = tuple[Operator, Float[Array, "batch state"]]
 """In the operator, and in the mantissa of α_0."""
+LastBeta = Callable[[ExtendedFloat, PyTree], Float[Array, "batch state"]]
+"""From α_T, however it is scaled, and its rows of a cotangent, to the gradient in its mantissa."""
 
 
 class Exact(IntEnum):
@@ -42,14 +47,6 @@ class Exact(IntEnum):
     """Every entry of α_T."""
     IMPOSSIBLE_STEP = 2
     """`Final.possible` too."""
-
-
-class _Pass(NamedTuple):
-    """What the gradient needs of one chunk's forward pass."""
-
-    recomputed: Bool[Array, " batch"]
-    kgrams: Steps
-    trace: scaled.Trace
 
 
 def histories_at_once(operator: AnyOperator, steps_kept: int = 0) -> int:
@@ -75,37 +72,88 @@ def _traced_at_once(operator: Operator, steps: Steps) -> int:
 
 
 def _underflow_is_negligible(
-    operator: Operator, alpha: ExtendedFloat, length: int
+    operator: Operator, fast: scaled.Forward, length: int
 ) -> Bool[Array, " batch"]:
     """Whether all that could have underflowed is under the likelihood's rounding error."""
-    info = jnp.finfo(alpha.mantissa.dtype)
+    info, total = jnp.finfo(fast.last.dtype), row_sums(fast.last)
     products = (length + 1) * (operator.matrices.stored + operator.states)
     lost_exponent = info.minexp - scaled.headroom(info.dtype) + math.ceil(math.log2(products))
-    _, exponent = alpha.aligned()
-    return exponent > lost_exponent + info.nmant + 4
+    return (total > 0) & (fast.exponent + exponent_of(total) > lost_exponent + info.nmant + 4)
 
 
-def _forward_chunk(
-    operator: Operator, start: ExtendedFloat, steps: Steps, exact: Exact, *, traced: bool
-) -> tuple[Final, _Pass]:
-    length = steps.shape[1]
-    k = kgram_tables.best_k(operator, steps, gradient=traced)
-    table, table_underflows = kgram_tables.tabulate(operator, k)
-    kgrams = kgram_tables.encode(operator, table, steps, k)
-    fast = scaled.forward(table, start, kgrams, keep=lambda trace, _: trace if traced else None)
+class _Pass(NamedTuple):
+    """The scaled pass over one chunk."""
 
-    final, recompute = fast.final, fast.may_underflow
+    fast: scaled.Forward
+    untrusted: Bool[Array, " batch"]
+    """The histories to recompute in extended range."""
+
+
+def _scaled_pass(
+    operator: Operator,
+    table: KGramTable,
+    start: ExtendedFloat,
+    steps: Steps,
+    exact: Exact,
+    keep: Callable[[scaled.Trace, Array], PyTree] | None = None,
+) -> _Pass:
+    fast = scaled.forward(table.operator, start, table.encode(operator, steps), keep)
+    untrusted = fast.may_underflow
     if exact == Exact.LIKELIHOOD:
-        recompute &= ~_underflow_is_negligible(operator, final.alpha, length)
-    if k > 1:
+        untrusted &= ~_underflow_is_negligible(operator, fast, steps.shape[1])
+    if table.k > 1:
         # A k-gram does not say which of its steps was impossible.
-        recompute |= ~final.alpha.any() & (table_underflows | (exact == Exact.IMPOSSIBLE_STEP))
-        final = final._replace(possible=jnp.full_like(final.possible, length + 1))
+        is_unclear = table.underflows | (exact == Exact.IMPOSSIBLE_STEP)
+        untrusted |= (row_sums(fast.last) == 0) & is_unclear
+    return _Pass(fast, untrusted)
 
-    slow = partial(forward_backward.final, operator)
+
+def _traced_pass(
+    operator: Operator, table: KGramTable, start: ExtendedFloat, steps: Steps, exact: Exact
+) -> _Pass:
+    return _scaled_pass(operator, table, start, steps, exact, keep=lambda trace, _: trace)
+
+
+def forward_without_vjp(
+    operator: Operator, start: ExtendedFloat, steps: Steps, exact: Exact
+) -> Final:
+    """`forward`, for callers that have a gradient rule of their own."""
+    table = kgram_tables.best_table(operator, steps, gradient=False)
+    counts_steps = exact == Exact.IMPOSSIBLE_STEP and table.k == 1
+
+    def run(chunk: tuple[ExtendedFloat, Steps]) -> tuple[Final, Array]:
+        is_possible = (lambda _, alpha: row_sums(alpha) != 0) if counts_steps else None
+        fast, untrusted = _scaled_pass(operator, table, *chunk, exact, is_possible)
+        if counts_steps:
+            possible = fast.kept.sum(axis=0, dtype=jnp.int32)
+        else:
+            possible = jnp.full_like(fast.exponent, steps.shape[1] + 1)
+        return Final(fast.alpha, possible), untrusted
+
+    final, untrusted = chunks.map_chunks(run, (start, steps), histories_at_once(operator))
+    slow, limit = partial(forward_backward.final, operator), extended_range.histories_at_once
+    return recompute_flagged(slow, final, untrusted, limit(operator), start, steps)
+
+
+def _exact_log_likelihood(
+    operator: Operator, start: ExtendedFloat, steps: Steps, fast: Array, untrusted: Array
+) -> Float[Array, " batch"]:
+    def slow(start: ExtendedFloat, steps: Steps) -> Array:
+        return forward_backward.final(operator, start, steps).alpha.normalised()[1]
+
     limit = extended_range.histories_at_once(operator)
-    final = recompute_flagged(slow, final, recompute, limit, start, steps)
-    return final, _Pass(recompute, kgrams, fast.kept)
+    return recompute_flagged(slow, fast, untrusted, limit, start, steps)
+
+
+def _log_likelihood(operator: Operator, start: ExtendedFloat, steps: Steps) -> Array:
+    table = kgram_tables.best_table(operator, steps, gradient=False)
+
+    def run(chunk: tuple[ExtendedFloat, Steps]) -> tuple[Array, Array]:
+        fast, untrusted = _scaled_pass(operator, table, *chunk, Exact.LIKELIHOOD)
+        return fast.log_likelihood(), untrusted
+
+    fast = chunks.map_chunks(run, (start, steps), histories_at_once(operator))
+    return _exact_log_likelihood(operator, start, steps, *fast)
 
 
 def finite_at_zeros(value: Array, gradient: Array) -> Array:
@@ -113,40 +161,86 @@ def finite_at_zeros(value: Array, gradient: Array) -> Array:
     return jnp.where(value == 0, saturate(jnp.nan_to_num(gradient)), gradient)
 
 
-def _backward_chunk(
-    operator: Operator, start: ExtendedFloat, steps: Steps, cotangent: Array, forward_pass: _Pass
-) -> Gradient:
-    recomputed, kgrams, trace = forward_pass
+class _Residuals(NamedTuple):
+    operator: Operator
+    start: ExtendedFloat
+    steps: Steps
+    traced: _Pass | None = None
+    """None where the backward pass makes each chunk's trace itself."""
+
+
+def _gradient(
+    residuals: _Residuals, exact: Exact, last_beta: LastBeta, cotangent: PyTree
+) -> tuple[Operator, ExtendedFloat, None]:
+    """The backward algorithm: scaled, chunk by chunk, and then in extended range where it must."""
+    operator, start, steps, traced = residuals
     k = kgram_tables.best_k(operator, steps, gradient=True)
-    table, table_vjp, _ = jax.vjp(partial(kgram_tables.tabulate, k=k), operator, has_aux=True)
-    trusted = jnp.where(recomputed[:, None], 0, cotangent)
-    on_table, on_scaled_start = scaled.vjp(table, kgrams, trace, trusted)
-    (on_operator,) = table_vjp(jax.tree.map(finite_at_zeros, table, on_table))
+    kgrams, table_vjp, underflows = jax.vjp(
+        partial(kgram_tables.tabulate, k=k), operator, has_aux=True
+    )
+    table = KGramTable(kgrams, underflows, k)
 
-    def scaled_start(mantissa: Array) -> Array:
-        return ExtendedFloat(mantissa, start.exponent).aligned(scaled.headroom(mantissa.dtype))[0]
+    def add_chunk(total: Operator, chunk: tuple) -> tuple[Operator, tuple[Array, Array]]:
+        start, steps, cotangent = chunk
+        fast, untrusted = traced or _traced_pass(operator, table, start, steps, exact)
+        beta = jnp.where(untrusted[:, None], 0, last_beta(fast.alpha, cotangent))
+        encoded = table.encode(operator, steps)
+        on_table, on_start = scaled.vjp(kgrams, start, encoded, fast.kept, beta)
+        return jax.tree.map(jnp.add, total, on_table), (on_start, untrusted)
 
-    def add_recomputed(total: Gradient, rows: Array) -> Gradient:
-        inputs = take_rows((start, steps, cotangent), rows)
-        on_operator, on_start = forward_backward.final_vjp(operator, *inputs)
+    def add_untrusted(total: Gradient, rows: Array) -> Gradient:
+        first, taken, on_rows = take_rows((start, steps, cotangent), rows)
+        on_operator, on_start = forward_backward.final_vjp(
+            operator, first, taken, lambda alpha: last_beta(alpha, on_rows)
+        )
         return jax.tree.map(jnp.add, total[0], on_operator), put_rows(total[1], rows, on_start)
 
-    (on_start,) = jax.vjp(scaled_start, start.mantissa)[1](on_scaled_start)
+    zeros, rows = jax.tree.map(jnp.zeros_like, kgrams), (start, steps, cotangent)
+    on_table, (on_start, untrusted) = chunks.scan_chunks(
+        add_chunk, zeros, rows, _traced_at_once(operator, steps)
+    )
+    (on_operator,) = table_vjp(jax.tree.map(finite_at_zeros, kgrams, on_table))
     limit = min(
         extended_range.histories_at_once(operator), histories_at_once(operator, steps.shape[1])
     )
-    return fold_flagged(add_recomputed, (on_operator, on_start), recomputed, limit)
+    on_operator, on_start = fold_flagged(add_untrusted, (on_operator, on_start), untrusted, limit)
+    on_operator = jax.tree.map(finite_at_zeros, operator, on_operator)
+    return on_operator, ExtendedFloat.cotangent(finite_at_zeros(start.mantissa, on_start)), None
 
 
-def forward_without_vjp(
-    operator: Operator, start: ExtendedFloat, steps: Steps, exact: Exact
-) -> Final:
-    """`forward`, for callers that have a gradient rule of their own."""
+@jax.custom_vjp
+def log_likelihood(
+    operator: Operator, start: ExtendedFloat, steps: Steps
+) -> Float[Array, " batch"]:
+    """log Σ α_T. Its gradient does not read the value, so `grad` alone takes one forward pass."""
+    return _log_likelihood(operator, start, steps)
 
-    def run(chunk: tuple[ExtendedFloat, Steps]) -> Final:
-        return _forward_chunk(operator, *chunk, exact, traced=False)[0]
 
-    return chunks.map_chunks(run, (start, steps), histories_at_once(operator))
+def _log_likelihood_rule(
+    operator: Operator, start: ExtendedFloat, steps: Steps
+) -> tuple[Array, _Residuals]:
+    if steps.shape[0] > _traced_at_once(operator, steps):
+        return _log_likelihood(operator, start, steps), _Residuals(operator, start, steps)
+    table = kgram_tables.best_table(operator, steps, gradient=True)
+    traced = _traced_pass(operator, table, start, steps, Exact.LIKELIHOOD)
+    fast = traced.fast.log_likelihood()
+    value = _exact_log_likelihood(operator, start, steps, fast, traced.untrusted)
+    return value, _Residuals(operator, start, steps, traced)
+
+
+def _log_likelihood_vjp(
+    residuals: _Residuals, weights: Float[Array, " batch"]
+) -> tuple[Operator, ExtendedFloat, None]:
+    def last_beta(alpha: ExtendedFloat, weights: Array) -> Array:
+        def log_sum(mantissa: Array) -> Array:
+            return ExtendedFloat(mantissa, alpha.exponent).normalised()[1]
+
+        return jax.vjp(log_sum, alpha.mantissa)[1](weights)[0]
+
+    return _gradient(residuals, Exact.LIKELIHOOD, last_beta, weights)
+
+
+log_likelihood.defvjp(_log_likelihood_rule, _log_likelihood_vjp)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(3,))
@@ -155,47 +249,23 @@ def forward(operator: Operator, start: ExtendedFloat, steps: Steps, exact: Exact
     return forward_without_vjp(operator, start, steps, exact)
 
 
-class _Residuals(NamedTuple):
-    operator: Operator
-    start: ExtendedFloat
-    steps: Steps
-    forward_pass: _Pass | None
-    """None where the batch is too large to keep a trace, and each chunk's is made again."""
-
-
 def _forward_rule(
     operator: Operator, start: ExtendedFloat, steps: Steps, exact: Exact
-) -> tuple[Final, _Residuals]:
-    if steps.shape[0] > _traced_at_once(operator, steps):
-        final, forward_pass = forward_without_vjp(operator, start, steps, exact), None
-    else:
-        final, forward_pass = _forward_chunk(operator, start, steps, exact, traced=True)
-    return final, _Residuals(operator, start, steps, forward_pass)
+) -> tuple[Final, tuple[_Residuals, Int[Array, "batch state"]]]:
+    final = forward_without_vjp(operator, start, steps, exact)
+    return final, (_Residuals(operator, start, steps), final.alpha.exponent)
 
 
-def _backward_rule(
-    exact: Exact, residuals: _Residuals, on_final: Final
+def _forward_vjp(
+    exact: Exact, saved: tuple[_Residuals, Int[Array, "batch state"]], on_final: Final
 ) -> tuple[Operator, ExtendedFloat, None]:
-    operator, start, steps, forward_pass = residuals
-    cotangent = on_final.alpha.mantissa
+    def last_beta(alpha: ExtendedFloat, beta: ExtendedFloat) -> Array:
+        # The second forward pass need not scale α_T as the first did.
+        return saturate(scale(beta.mantissa, beta.exponent + alpha.exponent))
 
-    def add_chunk(total: Operator, chunk: tuple[ExtendedFloat, Steps, Array]) -> Gradient:
-        start, steps, cotangent = chunk
-        _, forward_pass = _forward_chunk(operator, start, steps, exact, traced=True)
-        on_operator, on_start = _backward_chunk(operator, start, steps, cotangent, forward_pass)
-        return jax.tree.map(jnp.add, total, on_operator), on_start
-
-    if forward_pass is not None:
-        on_operator, on_start = _backward_chunk(operator, start, steps, cotangent, forward_pass)
-    else:
-        pieces = chunks.split((start, steps, cotangent), _traced_at_once(operator, steps))
-        zeros = jax.tree.map(jnp.zeros_like, operator)
-        on_operator, on_start = jax.lax.scan(add_chunk, zeros, pieces)
-        on_start = chunks.join(on_start, steps.shape[0])
-
-    on_operator = jax.tree.map(finite_at_zeros, operator, on_operator)
-    on_start = finite_at_zeros(start.mantissa, on_start)
-    return on_operator, ExtendedFloat.cotangent(on_start), None
+    residuals, exponent = saved
+    beta = ExtendedFloat(on_final.alpha.mantissa, -exponent)
+    return _gradient(residuals, min(exact, Exact.BELIEF), last_beta, beta)
 
 
-forward.defvjp(_forward_rule, _backward_rule)
+forward.defvjp(_forward_rule, _forward_vjp)

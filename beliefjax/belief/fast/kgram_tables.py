@@ -7,12 +7,15 @@ A small model has few distinct steps and a large log repeats them, so the table 
 product: the table is smaller, and is again an `Operator` with the same emission.
 """
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from beliefjax.compute.arrays import einsum
+from beliefjax.compute.arrays import any_of, einsum
 from beliefjax.compute.extended_float import ceiling
+from beliefjax.compute.grouped.costs import elementwise
 from beliefjax.compute.grouped.matmul import matmul_cost
 from beliefjax.compute.grouped.outer import outer_cost
 from beliefjax.model.emissions import CategoricalEmission
@@ -35,10 +38,12 @@ def best_k(operator: Operator, steps: Steps, *, gradient: bool) -> int:
         entries = kgrams * states**2
         if entries > _MAX_ENTRIES:
             break
-        step_cost = matmul_cost(kgrams, states, batch) + 4 + 0.6 * states + 500 / batch
+        step_cost = matmul_cost(kgrams, states, batch) + elementwise(states, batch)
         if gradient:
             step_cost = 2.5 * step_cost + outer_cost(kgrams, states, batch)
-        table_cost = 0 if k == 1 else 20_000 + 8 * entries
+        table_cost = (
+            0 if k == 1 else 20_000 + 12 * kgrams * states * elementwise(states, kgrams * states)
+        )
         costs[k] = table_cost + step_cost * batch * (-(-length // k) + 1)
     return min(costs, key=costs.__getitem__)
 
@@ -67,28 +72,42 @@ def tabulate(operator: Operator, k: int) -> tuple[Operator, Bool[Array, ""]]:
     products = _kgram_products(operator, k)
     support = jax.tree.map(lambda values: (values != 0).astype(values.dtype), operator)
     too_small = jnp.abs(products) < 2.0 ** -ceiling(products.dtype)
-    underflows = ((_kgram_products(support, k) > 0) & too_small).any(axis=(1, 2))
+    underflows = any_of((_kgram_products(support, k) > 0) & too_small, axis=(1, 2))
     matrices = Dense(jnp.where(underflows[:, None, None], 0, products))
     table = Operator(matrices, operator.emission, actions=operator.matrices.shape[0])
-    return table, underflows.any()
+    return table, any_of(underflows)
 
 
-def encode(operator: Operator, table: Operator, steps: Steps, k: int) -> Steps:
-    """Each run of k steps of `operator`, as one step of `table`."""
-    if k == 1:
-        return steps
-    batch, length = steps.shape
-    count, symbols = operator.matrices.shape[0], operator.symbols
+class KGramTable(NamedTuple):
+    """What `tabulate` returns, with its k."""
 
-    def symbol_of(step: Steps) -> Array | int:
-        return 0 if operator.emission is None else operator.observation_of(step)
+    operator: Operator
+    underflows: Bool[Array, ""]
+    k: int
 
-    codes = steps.padded(0, -length % k).code.reshape(batch, -1, k)
-    last, *others = map(Steps, jnp.unstack(codes, axis=2))
-    # The steps before the last are the digits of a number, in which 0 is the identity.
-    prefix = jnp.zeros(last.shape, jnp.int32)
-    for step in others:
-        digit = 1 + operator.matrix_of(last) * symbols + symbol_of(last)
-        prefix = jnp.where(step.idle, prefix, prefix * (count * symbols + 1) + digit)
-        last = Steps(jnp.where(step.idle, last.code, step.code))
-    return table.encode(prefix * count + operator.matrix_of(last), symbol_of(last), ~last.idle)
+    def encode(self, operator: Operator, steps: Steps) -> Steps:
+        """Each run of k steps of the original `operator`, as one step of the table's."""
+        if self.k == 1:
+            return steps
+        batch, length = steps.shape
+        count, symbols = operator.matrices.shape[0], operator.symbols
+
+        def symbol_of(step: Steps) -> Array | int:
+            return 0 if operator.emission is None else operator.observation_of(step)
+
+        codes = steps.padded(0, -length % self.k).code.reshape(batch, -1, self.k)
+        last, *others = map(Steps, jnp.unstack(codes, axis=2))
+        # The steps before the last are the digits of a number, in which 0 is the identity.
+        prefix = jnp.zeros(last.shape, jnp.int32)
+        for step in others:
+            digit = 1 + operator.matrix_of(last) * symbols + symbol_of(last)
+            prefix = jnp.where(step.idle, prefix, prefix * (count * symbols + 1) + digit)
+            last = Steps(jnp.where(step.idle, last.code, step.code))
+        matrix = prefix * count + operator.matrix_of(last)
+        return self.operator.encode(matrix, symbol_of(last), ~last.idle)
+
+
+def best_table(operator: Operator, steps: Steps, *, gradient: bool) -> KGramTable:
+    """The table for `best_k`."""
+    k = best_k(operator, steps, gradient=gradient)
+    return KGramTable(*tabulate(operator, k), k)

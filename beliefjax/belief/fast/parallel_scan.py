@@ -25,13 +25,16 @@ from beliefjax.belief.forward_backward import Final
 from beliefjax.compute.chunks import map_chunks
 from beliefjax.compute.devices import scaled_chunk
 from beliefjax.compute.extended_float import ExtendedFloat, saturate, scale
+from beliefjax.compute.grouped.costs import elementwise
 from beliefjax.compute.grouped.matmul import matmul_cost
+from beliefjax.compute.profile import profile
 from beliefjax.model.matrices.dense import Dense
 from beliefjax.model.operator import Operator, Steps
 
 _SHORTEST_PARALLEL = 2**11
 _SHORTEST_CHECKPOINTED = 2**14
-_STEP_LATENCY = 1500
+_LAUNCHES_A_STEP = 6
+_STEP_LATENCY_ON_CPU = 1500
 """Nanoseconds that a step takes, however small its batch."""
 
 
@@ -157,8 +160,10 @@ def _parallel_pays(operator: Operator, batch: int, length: int) -> bool:
     if length < _SHORTEST_PARALLEL or not isinstance(operator.matrices, Dense) or batch == 0:
         return False
     count, states, _ = operator.matrices.shape
-    row_cost = matmul_cost(count, states, 2**10) + states
-    return batch * states * row_cost < scaled_chunk(_STEP_LATENCY + states**2)
+    rates = profile().rates
+    latency = _STEP_LATENCY_ON_CPU + states**2 if rates is None else _LAUNCHES_A_STEP * rates.launch
+    rows = scaled_chunk(2**10)
+    return batch * states * (matmul_cost(count, states, rows) + elementwise(states, rows)) < latency
 
 
 def forward(operator: Operator, start: ExtendedFloat, steps: Steps, exact: Exact) -> Final:
@@ -169,3 +174,11 @@ def forward(operator: Operator, start: ExtendedFloat, steps: Steps, exact: Exact
     if length >= _SHORTEST_CHECKPOINTED:
         return checkpointed(operator, start, steps, exact)
     return batched.forward(operator, start, steps, exact)
+
+
+def log_likelihood(operator: Operator, start: ExtendedFloat, steps: Steps) -> Array:
+    """log Σ α_T for each history."""
+    batch, length = steps.shape
+    if _parallel_pays(operator, batch, length) or length >= _SHORTEST_CHECKPOINTED:
+        return forward(operator, start, steps, Exact.LIKELIHOOD).alpha.normalised()[1]
+    return batched.log_likelihood(operator, start, steps)

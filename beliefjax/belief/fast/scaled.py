@@ -2,9 +2,10 @@
 
     α_t = 2^k_t α_{t-1} M_t,   β_{t-1} = 2^k_t M_t β_t
 
-It departs from Rabiner's in three ways. The scale factors are powers of two, so scaling is exact.
-They hold Σ α near the square root of the greatest float and not at 1, which leaves more room
-below. And the forward pass reports each history in which a state may still have underflowed.
+It departs from Rabiner's in four ways. The scale factors are powers of two, so scaling is exact.
+They bring Σ α to the square root of the greatest float and not to 1, which leaves more room below.
+They are found only as often as the model's least probabilities require, and k_t is 0 in between.
+And the forward pass reports each history in which a state may still have underflowed.
 """
 
 from collections.abc import Callable
@@ -15,18 +16,17 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from beliefjax.belief.forward_backward import Final
-from beliefjax.compute.arrays import least_positive, row_sums
+from beliefjax.compute.arrays import any_of, least_positive, row_sums
 from beliefjax.compute.extended_float import (
     LOWEST,
     ExtendedFloat,
     ceiling,
     exponent_of,
+    log_of_scaled,
     power_of_two,
     saturate,
 )
-from beliefjax.compute.flagged_rows import any_across_vmap
-from beliefjax.model.emissions import CategoricalEmission
+from beliefjax.compute.flagged_rows import any_across_vmap, branch
 from beliefjax.model.operator import Operator, Steps
 
 Total = TypeVar("Total")
@@ -45,11 +45,22 @@ class Trace(NamedTuple):
 class Forward(NamedTuple):
     """The result of the forward pass."""
 
-    final: Final
+    last: Float[Array, "batch state"]
+    """The scaled α_T."""
+    exponent: Int[Array, " batch"]
     may_underflow: Bool[Array, " batch"]
     """The histories in which a state may have been lost, and whose results cannot be trusted."""
     kept: PyTree
     """What `keep` chose at each time, stacked."""
+
+    @property
+    def alpha(self) -> ExtendedFloat:
+        """α_T."""
+        return ExtendedFloat(self.last, jnp.broadcast_to(self.exponent[:, None], self.last.shape))
+
+    def log_likelihood(self) -> Float[Array, " batch"]:
+        """log Σ α_T."""
+        return log_of_scaled(row_sums(self.last), self.exponent)
 
 
 def headroom(dtype: DTypeLike) -> int:
@@ -57,100 +68,97 @@ def headroom(dtype: DTypeLike) -> int:
     return int(jnp.finfo(dtype).maxexp) // 2
 
 
-def _safe_exponent(operator: Operator) -> Int[Array, ""]:
-    """The least exponent of an entry of α from which no product of one step underflows."""
-    factors = [least_positive(operator.matrices.values)]
-    if operator.emission is not None:
-        factors.append(operator.emission.least_positive())
-    shrinkage = sum(exponent_of(jnp.minimum(factor, 1)) for factor in factors)
-    # Stop at the ceiling's reciprocal, so that the backward pass stays under the ceiling.
-    return 4 - ceiling(operator.matrices.values.dtype) - jnp.asarray(shrinkage)
+class _Shrinkage(NamedTuple):
+    """How fast an operator's steps can shrink α, and so how often it must be looked at."""
 
-
-def _is_mixing(operator: Operator) -> Bool[Array, ""]:
+    is_mixing: Bool[Array, ""]
     """Whether every step refills each state that it can reach by far more than underflow loses."""
-    matrices, emission = operator.matrices, operator.emission
-    if not operator.is_dense_table:
-        return jnp.asarray(False)
-    reached = matrices.values.max(axis=1) > 0
-    shrinkage = 2 * exponent_of(jnp.where(reached, matrices.values.min(axis=1), 1).min())
-    if isinstance(emission, CategoricalEmission):
-        reached = reached.reshape(-1, emission.table.shape[0], 1, operator.states)
-        likeliest = jnp.where(reached, emission.table.values, 0).max(axis=-1)
-        shrinkage += exponent_of(jnp.minimum(least_positive(likeliest), 1))
-    return shrinkage >= -ceiling(matrices.values.dtype)
+    octaves: Int[Array, ""]
+    """The most that one step takes from Σ α if it is mixing, and otherwise from any entry."""
+    period: Int[Array, ""]
+    """The steps from one rescaling to the next."""
 
 
-class _ForwardState(NamedTuple):
-    """The forward pass between two times.
+def _octaves_under_one(value: Float[Array, ""]) -> Int[Array, ""]:
+    return -exponent_of(jnp.minimum(value, 1))
 
-    It stops after the matrix product, so that the scaling, the likelihoods and the sum that
-    follow make one pass over memory.
-    """
 
-    step: Steps
-    """The step whose matrix has been applied, and whose likelihoods have not."""
-    predicted: Float[Array, "batch state"]
-    shift: Int[Array, " batch"]
-    """k_t, chosen from the last sum and not yet applied."""
+def _shrinkage(operator: Operator) -> _Shrinkage:
+    values, emission = jax.lax.stop_gradient((operator.matrices.values, operator.emission))
+    of_move = _octaves_under_one(least_positive(values))
+    of_entry = of_move + (0 if emission is None else _octaves_under_one(emission.least_positive()))
+    is_mixing, of_sum = jnp.asarray(False), of_move
+    if operator.is_dense_table:
+        reached = values.max(axis=1) > 0
+        if emission is not None:
+            by_action = reached.reshape(-1, emission.table.shape[0], 1, operator.states)
+            likeliest = jnp.where(by_action, emission.table.values, 0).max(axis=-1)
+            of_sum += _octaves_under_one(least_positive(likeliest))
+        has_no_gap = ~any_of((values > 0) != reached[:, None])
+        is_mixing = has_no_gap & (of_move + of_sum <= ceiling(values.dtype))
+    octaves = jnp.where(is_mixing, of_sum, of_entry)
+    # Entries need room to differ from one another, which a sum does not. Nor may a sum overflow.
+    room = jnp.where(is_mixing, headroom(values.dtype), headroom(values.dtype) // 2)
+    period = room // jnp.maximum(octaves, operator.states.bit_length() + 1)
+    return _Shrinkage(is_mixing, octaves, jnp.maximum(period, 1).astype(jnp.int32))
+
+
+def _is_endangered(alpha: Array, shift: Array, shrinkage: _Shrinkage) -> Bool[Array, " batch"]:
+    """Whether an entry might underflow in the next step, or in the period after its rescaling."""
+    loss = jnp.maximum(shrinkage.octaves, shrinkage.period * shrinkage.octaves - shift)
+    # Stop at the ceiling's reciprocal, so that the backward pass stays under the ceiling.
+    least = power_of_two(4 - ceiling(alpha.dtype) + loss, alpha.dtype)
+    return any_of((alpha > 0) & (alpha < least[:, None]), axis=1)
+
+
+class _Scale(NamedTuple):
+    """Each history's scale, as of the last rescaling."""
+
     exponent: Int[Array, " batch"]
     """The true α is the scaled one times 2^exponent."""
-    possible: Int[Array, " batch"]
-    least_exponent: Int[Array, " batch"]
-    """Of any positive entry of a scaled α so far."""
+    may_underflow: Bool[Array, " batch"]
 
 
 def forward(
     operator: Operator,
     start: ExtendedFloat,
     steps: Steps,
-    keep: Callable[[Trace, Array], PyTree] = lambda trace, alpha: None,
+    keep: Callable[[Trace, Array], PyTree] | None = None,
 ) -> Forward:
     """Push `start` through every step. `keep` picks what to stack at each of the T + 1 times."""
-    dtype = start.mantissa.dtype
+    dtype, shrinkage = start.mantissa.dtype, _shrinkage(operator)
     target = headroom(dtype)
-    scaled_start, start_exponent = start.aligned(target)
-    lost_at_start = ((start.mantissa != 0) & (scaled_start == 0)).any(axis=1)
-    initial = _ForwardState(
-        step=steps.idle_step(),
-        predicted=scaled_start,
-        shift=jnp.zeros_like(start_exponent),
-        exponent=start_exponent,
-        possible=jnp.zeros_like(start_exponent),
-        least_exponent=jnp.where(lost_at_start, LOWEST, -LOWEST).astype(jnp.int32),
-    )
-    by_time = steps.padded(0, 1).time_major()
 
-    def run(watch_underflow: bool) -> tuple[_ForwardState, PyTree]:
-        def advance(state: _ForwardState, next_step: Steps) -> tuple[_ForwardState, PyTree]:
-            factor = power_of_two(state.shift, dtype)
-            predicted = state.predicted * factor[:, None]
-            alpha = predicted * operator.likelihoods(state.step)
-            total = row_sums(alpha)
-            least = state.least_exponent
-            if watch_underflow:
-                least = jnp.minimum(least, exponent_of(least_positive(alpha, axis=1)))
-            state = _ForwardState(
-                step=next_step,
-                predicted=operator.predict(next_step, alpha),
-                shift=jnp.minimum(target - exponent_of(total), 2 * target - 1),
-                exponent=jnp.maximum(state.exponent - state.shift, LOWEST),
-                possible=state.possible + (total != 0),
-                least_exponent=least,
-            )
-            return state, keep(Trace(predicted, factor), alpha)
+    def rescale(alpha: Array, scale: _Scale) -> tuple[Array, _Scale]:
+        shift = jnp.minimum(target - exponent_of(row_sums(alpha)), 2 * target - 1)
+        may_underflow = branch(
+            any_across_vmap(~shrinkage.is_mixing),
+            lambda: scale.may_underflow | _is_endangered(alpha, shift, shrinkage),
+            lambda: scale.may_underflow,
+        )
+        exponent = jnp.maximum(scale.exponent - shift, LOWEST)
+        return power_of_two(shift, dtype), _Scale(exponent, may_underflow)
 
-        return jax.lax.scan(advance, initial, by_time)
+    def leave(alpha: Array, scale: _Scale) -> tuple[Array, _Scale]:
+        return jnp.ones(len(alpha), dtype), scale
 
-    mixing = _is_mixing(operator)
-    last, kept = jax.lax.cond(any_across_vmap(~mixing), lambda: run(True), lambda: run(False))
-    # The last step was idle, so its prediction is α_T itself.
-    exponent = jnp.broadcast_to(last.exponent[:, None], last.predicted.shape)
-    return Forward(
-        final=Final(ExtendedFloat(last.predicted, exponent), last.possible),
-        may_underflow=~mixing & (last.least_exponent < _safe_exponent(operator)),
-        kept=kept,
-    )
+    def advance(
+        carry: tuple[Array, _Scale], inputs: tuple[Steps, Array]
+    ) -> tuple[tuple[Array, _Scale], PyTree]:
+        (alpha, scale), (step, time) = carry, inputs
+        is_due = any_across_vmap(jax.lax.rem(time, shrinkage.period) == 0)
+        factor, scale = branch(is_due, rescale, leave, jax.lax.stop_gradient(alpha), scale)
+        predicted = operator.predict(step, alpha) * factor[:, None]
+        alpha = predicted * operator.likelihoods(step)
+        return (alpha, scale), keep and keep(Trace(predicted, factor), alpha)
+
+    first, exponent = start.aligned(target)
+    is_lost = ((start.mantissa != 0) & (first == 0)).any(axis=1)
+    # Time 0 is reached by an idle step.
+    steps = steps.padded(1, 0) if keep else steps
+    inputs = steps.time_major(), jnp.arange(steps.shape[1], dtype=jnp.int32)
+    (last, scale), kept = jax.lax.scan(advance, (first, _Scale(exponent, is_lost)), inputs)
+    return Forward(last, scale.exponent, scale.may_underflow & ~shrinkage.is_mixing, kept)
 
 
 class _Time(NamedTuple):
@@ -166,14 +174,6 @@ class _Time(NamedTuple):
     """β_{t+1} times that time's likelihoods and scale factor."""
 
 
-class _BackwardState(NamedTuple):
-    """The backward pass between two times, in the terms of `_Time`."""
-
-    beta: Float[Array, "batch state"]
-    next_step: Steps
-    next_weighted: Float[Array, "batch state"]
-
-
 def _fold_backward(
     operator: Operator,
     steps: Steps,
@@ -186,19 +186,18 @@ def _fold_backward(
     transposed = operator.transposed()
 
     def retreat(
-        carry: tuple[_BackwardState, Total], inputs: tuple[Steps, Trace]
-    ) -> tuple[tuple[_BackwardState, Total], PyTree]:
-        (state, total), (step, (predicted, factor)) = carry, inputs
-        likelihoods = operator.likelihoods(step)
-        total, kept = visit(total, _Time(step, predicted, predicted * likelihoods, *state))
+        carry: tuple[Steps, Array, Total], inputs: tuple[Steps, Trace]
+    ) -> tuple[tuple[Steps, Array, Total], PyTree]:
+        (next_step, next_weighted, total), (step, (predicted, factor)) = carry, inputs
+        beta, likelihoods = transposed.predict(next_step, next_weighted), operator.likelihoods(step)
+        alpha = predicted * likelihoods
+        total, kept = visit(total, _Time(step, predicted, alpha, beta, next_step, next_weighted))
         # Only a state that is ruled out can saturate, and it passes nothing to one that is not.
-        weighted = saturate(state.beta * likelihoods * factor[:, None])
-        return (_BackwardState(transposed.predict(step, weighted), step, weighted), total), kept
+        return (step, saturate(beta * likelihoods * factor[:, None]), total), kept
 
-    last = _BackwardState(last_beta, steps.idle_step(), last_beta)
-    inputs = (steps.padded(1, 0).time_major(), trace)
-    (first, total), kept = jax.lax.scan(retreat, (last, total), inputs, reverse=True)
-    return first.beta, total, kept
+    last, inputs = (steps.idle_step(), last_beta, total), (steps.padded(1, 0).time_major(), trace)
+    (_, first_beta, total), kept = jax.lax.scan(retreat, last, inputs, reverse=True)
+    return first_beta, total, kept
 
 
 class _BlockedSum(NamedTuple):
@@ -214,9 +213,13 @@ class _BlockedSum(NamedTuple):
 
 
 def vjp(
-    operator: Operator, steps: Steps, trace: Trace, cotangent: Float[Array, "batch state"]
+    operator: Operator,
+    start: ExtendedFloat,
+    steps: Steps,
+    trace: Trace,
+    cotangent: Float[Array, "batch state"],
 ) -> tuple[Operator, Float[Array, "batch state"]]:
-    """The gradient in the operator and in the scaled α_0, from that in the scaled α_T.
+    """The gradient in the operator and in the mantissa of α_0, from that in the scaled α_T.
 
     This is the backward pass from β_T = `cotangent`: the gradient in M_t is α_{t-1}ᵀ β_t.
     """
@@ -231,7 +234,7 @@ def vjp(
         total = _BlockedSum(recent, total.earlier, total.times + 1)
         if period == 1:
             return total.flushed(), None
-        return jax.lax.cond(due, _BlockedSum.flushed, lambda same: same, total), None
+        return branch(due, _BlockedSum.flushed, lambda same: same, total), None
 
     # α is large, so its cotangent is small: lift that clear of underflow for the pass.
     dtype, size = cotangent.dtype, jnp.abs(cotangent).max(initial=0)
@@ -241,7 +244,12 @@ def vjp(
     nothing = _BlockedSum(zeros, zeros, jnp.int32(0))
     on_start, total, _ = _fold_backward(operator, steps, trace, lifted, add_time, nothing)
     gradients = (total.flushed().earlier, on_start)
-    return jax.tree.map(lambda leaf: leaf * power_of_two(-lift, dtype), gradients)
+    on_operator, on_start = jax.tree.map(lambda leaf: leaf * power_of_two(-lift, dtype), gradients)
+
+    def scaled_start(mantissa: Array) -> Array:
+        return ExtendedFloat(mantissa, start.exponent).aligned(headroom(dtype))[0]
+
+    return on_operator, jax.vjp(scaled_start, start.mantissa)[1](on_start)[0]
 
 
 def smoothed(operator: Operator, steps: Steps, trace: Trace) -> Float[Array, "batch time state"]:

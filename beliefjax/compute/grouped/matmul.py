@@ -1,108 +1,119 @@
 """rows[b] @ matrices[choice[b]], by the fastest of several routes."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce, wraps
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from beliefjax.compute.arrays import einsum, gather
-from beliefjax.compute.devices import accelerator_memory
-from beliefjax.compute.grouped.tiles import (
-    MULTIPLY_ADD,
-    TALLEST,
-    sort_into_tiles,
-    tile_height,
-    tiled_cost,
-)
+from beliefjax.compute.grouped import costs
+from beliefjax.compute.grouped.costs import MULTIPLY_ADD, on_accelerator
+from beliefjax.compute.grouped.tiles import Groups, PaddedTiles, Tile
+from beliefjax.compute.profile import profile
 
-Route = Callable[[Array, Array, Array], Array]
-"""From the matrices, the choices and the rows to their products."""
+Route = Callable[[Array, Array, Array, Array], Array]
+"""It has the arguments and the result of `grouped_matmul`."""
 
 _LONGEST_UNROLLED = 40
-_MULTIPLY_ADDS_A_CALL = 2**26
 
 
+def _unless_idle(product: Callable[[Array, Array, Array], Array]) -> Route:
+    @wraps(product)
+    def route(matrices: Array, choice: Array, rows: Array, idle: Array) -> Array:
+        return jnp.where(idle[:, None], rows, product(matrices, choice, rows))
+
+    return route
+
+
+@_unless_idle
 def _single(matrices: Array, choice: Array, rows: Array) -> Array:
     return einsum("bi,ij->bj", rows, matrices[0])
 
 
+@_unless_idle
 def _gathered(matrices: Array, choice: Array, rows: Array) -> Array:
     return einsum("bi,bij->bj", rows, gather(matrices, choice))
 
 
+@_unless_idle
 def _unrolled(matrices: Array, choice: Array, rows: Array) -> Array:
-    # Written out, the sum fuses into one pass; as a reduction it is several times slower.
-    terms = (gather(matrices[:, i], choice) * rows[:, i, None] for i in range(1, rows.shape[1]))
-    return sum(terms, start=gather(matrices[:, 0], choice) * rows[:, :1])
+    """Written out, the sum fuses into one pass; as a reduction it is several times slower."""
+
+    def term(index: int) -> Array:
+        matrix_rows = gather(jax.lax.index_in_dim(matrices, index, 1, keepdims=False), choice)
+        return jax.lax.mul(matrix_rows, jax.lax.index_in_dim(rows, index, 1))
+
+    return reduce(jax.lax.add, map(term, range(rows.shape[1])))
 
 
+@_unless_idle
 def _all_then_select(matrices: Array, choice: Array, rows: Array) -> Array:
     count, size, width = matrices.shape
     side_by_side = matrices.transpose(1, 0, 2).reshape(size, count * width)
     products = einsum("bi,ij->bj", rows, side_by_side).reshape(-1, width)
-    return gather(products, jnp.arange(len(rows)) * count + choice)
+    return gather(products, jnp.arange(len(rows), dtype=jnp.int32) * count + choice)
 
 
-def _tiled(matrices: Array, choice: Array, rows: Array) -> Array:
-    tiles = sort_into_tiles(choice, len(matrices))
+@_unless_idle
+def _padded_tiles(matrices: Array, choice: Array, rows: Array) -> Array:
+    tiles = PaddedTiles.of(choice, len(matrices))
     products = einsum("tpi,tij->tpj", tiles.fill(rows), gather(matrices, tiles.choice))
     return gather(products.reshape(-1, matrices.shape[2]), tiles.slot)
 
 
-def _unless_idle(route: Route, matrices: Array, choice: Array, rows: Array, idle: Array) -> Array:
-    return jnp.where(idle[:, None], rows, route(matrices, choice, rows))
-
-
 @jax.custom_jvp
-def _tiled_in_place(matrices: Array, choice: Array, rows: Array, idle: Array) -> Array:
-    """For a CPU: one matrix is in the cache at a time, and idle rows cost nothing."""
-    count = len(matrices)
-    tiles = sort_into_tiles(jnp.where(idle, count, choice), count + 1)
-    first_tiles = jnp.searchsorted(tiles.choice, jnp.arange(count + 1), method="compare_all")
-    # One tile of a small matrix is too little work to share among threads, so several go at once.
-    tile_count, height = tiles.source.shape
-    most = min(_MULTIPLY_ADDS_A_CALL // (height * matrices[0].size), tile_count)
-    spans = [span for span in (8, 4) if span <= most] + [1]
+def _tiles_in_turn(matrices: Array, choice: Array, rows: Array, idle: Array) -> Array:
+    """For a CPU, where a turn of a loop is cheap. Idle rows and unused matrices cost nothing."""
+    groups = Groups.of(choice, len(matrices), idle)
 
-    def apply_matrix(rows: Array, group: tuple[Array, Array, Array]) -> tuple[Array, None]:
-        matrix, first, end = group
+    def multiply(rows: Array, tile: Tile) -> Array:
+        before = tile.of(rows)
+        product = einsum("pi,ij->pj", before, gather(matrices, tile.choice))
+        after = jnp.where(tile.in_group, product, before)
+        return jax.lax.dynamic_update_slice_in_dim(
+            rows, after, tile.first, 0, allow_negative_indices=False
+        )
 
-        def multiply(span: int, first: Array, turn: Array, rows: Array) -> Array:
-            source = jax.lax.dynamic_slice_in_dim(tiles.source, first + span * turn, span).ravel()
-            product = einsum("pi,ij->pj", gather(rows, jnp.minimum(source, len(rows) - 1)), matrix)
-            return rows.at[source].set(product, mode="drop", wrap_negative_indices=False)
-
-        for span in spans:
-            turns = (end - first) // span
-            rows = jax.lax.fori_loop(0, turns, partial(multiply, span, first), rows)
-            first += span * turns
-        return rows, None
-
-    return jax.lax.scan(apply_matrix, rows, (matrices, first_tiles[:-1], first_tiles[1:]))[0]
+    return gather(groups.fold(multiply, gather(rows, groups.source)), groups.place)
 
 
-@_tiled_in_place.defjvp
-def _tiled_in_place_jvp(
-    primals: tuple[Array, ...], tangents: tuple[Array, ...]
-) -> tuple[Array, Array]:
-    """A loop whose length depends on the data cannot be reversed."""
-    return jax.jvp(partial(_unless_idle, _tiled), primals, tangents)
+# A loop whose length depends on the data cannot be reversed.
+_tiles_in_turn.defjvp(partial(jax.jvp, _padded_tiles))
+
+
+def _costs_on_cpu(count: int, size: int, batch: int) -> dict[Route, float]:
+    side_by_side = 8 + count * size * (0.2 + size * (MULTIPLY_ADD + 0.15 / batch))
+    return {
+        _single: side_by_side - 4,
+        _all_then_select: side_by_side,
+        _unrolled: 4 + size**2 * (0.04 + min(count * size**2 / 2**23, 0.1)),
+        _gathered: 50 + 0.5 * size**2,
+        _padded_tiles: costs.padded_tiles(count, size, batch),
+        _tiles_in_turn: costs.tiles_in_turn(count, size, batch),
+    }
+
+
+def _costs_on_accelerator(count: int, size: int, batch: int) -> dict[Route, float]:
+    return {
+        _single: on_accelerator(batch, 1, 2 * size, multiply_adds=size**2),
+        _all_then_select: on_accelerator(batch, 2, (count + 2) * size, size, count * size**2),
+        _unrolled: on_accelerator(batch, 1, 2 * size, indexed=size**2),
+        _gathered: on_accelerator(batch, 2, 2 * size**2, indexed=size**2),
+        _padded_tiles: costs.padded_tiles(count, size, batch),
+    }
 
 
 def route_costs(count: int, size: int, batch: int) -> dict[Route, float]:
     """Each route that serves these shapes, with its estimate."""
-    costs: dict[Route, float] = {
-        _all_then_select: 8 + count * size * (0.2 + size * (MULTIPLY_ADD + 0.15 / batch)),
-        _tiled: tiled_cost(count, size, batch) + 5000 / batch,
-        _gathered: 50 + 0.5 * size**2,
-    }
-    if count == 1:
-        costs[_single] = costs[_all_then_select] - 4
-    if size <= _LONGEST_UNROLLED:
-        costs[_unrolled] = 4 + size**2 * (0.04 + min(count * size**2 / 2**23, 0.1))
-    return costs
+    estimates = _costs_on_accelerator if profile().is_accelerator else _costs_on_cpu
+    routes = estimates(count, size, batch)
+    if count > 1:
+        del routes[_single]
+    if size > _LONGEST_UNROLLED:
+        del routes[_unrolled]
+    return routes
 
 
 def matmul_cost(count: int, size: int, batch: int) -> float:
@@ -117,10 +128,9 @@ def grouped_matmul(
     idle: Bool[Array, " batch"],
 ) -> Float[Array, "batch size"]:
     """rows[b] @ matrices[choice[b]]; or rows[b] itself, where idle."""
-    count, size, batch = len(matrices), matrices.shape[1], max(len(rows), 1)
-    costs = route_costs(count, size, batch)
-    route = min(costs, key=costs.__getitem__)
-    large = min(size, tile_height(batch, count + 1)) >= TALLEST
-    if route is _tiled and large and accelerator_memory() is None:
-        return _tiled_in_place(matrices, choice, rows, idle)
-    return _unless_idle(route, matrices, choice, rows, idle)
+    if len(rows) == 0:
+        return rows
+    dtype = jnp.result_type(matrices, rows)
+    matrices, rows = matrices.astype(dtype), rows.astype(dtype)
+    routes = route_costs(len(matrices), matrices.shape[1], len(rows))
+    return min(routes, key=routes.__getitem__)(matrices, choice, rows, idle)

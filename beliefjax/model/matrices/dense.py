@@ -65,9 +65,11 @@ class Dense:
         """Each column of [row, n] times every matrix, as [column, count, n]."""
         return einsum("jki,in->jkn", self.values.transpose(2, 0, 1), columns)
 
-    def add_outer(self, total: Array, choice: Array, left: Array, right: Array) -> Array:
-        """Add to `total` the gradient in `values` of sum(product(choice, left) * right)."""
-        return add_grouped_outer(total, choice, left, right)
+    def add_outer(
+        self, total: Array, choice: Array, left: Array, right: Array, idle: Array | bool = False
+    ) -> Array:
+        """Add to `total` the gradient in `values` of sum(product(choice, left, idle) * right)."""
+        return add_grouped_outer(total, choice, left, right, jnp.broadcast_to(idle, len(left)))
 
     def row(self, choice: Array, index: Array) -> Array:
         """matrix[choice[b]][index[b]]."""

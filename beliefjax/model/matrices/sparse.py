@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import reduce
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from beliefjax.compute.arrays import StaticIndex, gather, scatter_add
+from beliefjax.model.matrices.by_column import Entries, by_column
 
 
 @jax.tree_util.register_dataclass
@@ -19,7 +21,8 @@ class Sparse:
     """Matrices as coordinate (COO) lists of (row, column, value), with the methods of `Dense`.
 
     The lists are padded to one length by entries whose row and column are one past the end.
-    Rows are not padded one by one: a single absorbing state would make that quadratic.
+    Rows are not padded one by one: a single absorbing state would make that quadratic. The
+    filter's products read the entries `by_column`.
     """
 
     values: Float[Array, "count entry"]
@@ -92,8 +95,30 @@ class Sparse:
         rows = self.rows.host + height * np.arange(count)[:, None]
         return np.bincount(rows.ravel(), terms.ravel(), count * height).reshape(count, -1)[:, :-1]
 
+    def _weighted_rows(self, choice: Array, weight_of: Callable[[Array], Array]) -> Array:
+        """Σ_i w[b, i] matrix[choice[b]][i], where `weight_of` looks up w at rows [B, n]."""
+        layers, rest, rest_column = by_column(self.rows, self.columns, self.width)
+
+        def look_up(matrix: Array, place: Array) -> Array:
+            values = gather(self.values, matrix[:, None], jnp.minimum(place, self.stored - 1))
+            return jnp.where(place < self.stored, values, 0)
+
+        def terms(entries: Entries) -> Array:
+            place = entries.place.array
+            if len(choice) < len(place):
+                values = look_up(choice, gather(place, choice))
+            else:
+                values = gather(look_up(jnp.arange(len(place), dtype=jnp.int32), place), choice)
+            return values * weight_of(gather(entries.row.array, choice))
+
+        total = reduce(jnp.add, map(terms, layers))
+        if rest_column.host.size == 0:
+            return total
+        return jax.vmap(scatter_add)(total, gather(rest_column.array, choice), terms(rest))
+
     def product(self, choice: Array, vectors: Array, idle: Array) -> Array:
-        moved = self.sum_columns(choice, self.at_rows(choice, vectors) * self.entries(choice))
+        batch = jnp.arange(len(choice), dtype=jnp.int32)[:, None]
+        moved = self._weighted_rows(choice, lambda rows: gather(vectors, batch, rows))
         return jnp.where(idle[:, None], vectors, moved)
 
     def products(self, columns: Array) -> Array:
@@ -102,14 +127,16 @@ class Sparse:
         index = (self.columns.array, jnp.arange(self.shape[0])[:, None])
         return scatter_add(total, index, terms)[:-1]
 
-    def add_outer(self, total: Array, choice: Array, left: Array, right: Array) -> Array:
+    def add_outer(
+        self, total: Array, choice: Array, left: Array, right: Array, idle: Array | bool = False
+    ) -> Array:
+        left = jnp.where(jnp.asarray(idle)[..., None], 0, left)
         return scatter_add(
             total, choice, self.at_rows(choice, left) * self.at_columns(choice, right)
         )
 
     def row(self, choice: Array, index: Array) -> Array:
-        inside = gather(self.rows.array, choice) == index[:, None]
-        return self.sum_columns(choice, jnp.where(inside, self.entries(choice), 0))
+        return self._weighted_rows(choice, lambda rows: rows == index[:, None])
 
     def add_row(self, total: Array, choice: Array, index: Array, rows: Array) -> Array:
         inside = gather(self.rows.array, choice) == index[:, None]
