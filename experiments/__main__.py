@@ -22,6 +22,7 @@ def benchmarks(options: argparse.Namespace) -> dict[str, list]:
     return {
         "limits": [],
         "filter_speed": [],
+        "compile_speed": [options.release],
         "measurement_speed": [],
         "density_speed": [],
         "plan_speed": [data("pomdp")],
@@ -41,7 +42,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m experiments", description=__doc__)
     parser.add_argument("--out", type=Path, required=True, help="a new folder for the results")
     parser.add_argument("--data", type=Path, help="the folder that holds pomdp and sequences")
-    parser.add_argument("--release", help="a checkout of commit 10958c3, for main_job to race")
+    parser.add_argument("--release", help="a checkout of commit 10958c3, to race against")
     parser.add_argument("--sarsop", help="the program pomdpsol")
     parser.add_argument("--scope-rl", help="a Python that has SCOPE-RL")
     parser.add_argument("--rscript", help="an Rscript that has DTRreg")

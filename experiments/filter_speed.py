@@ -99,10 +99,10 @@ def main() -> None:
         f"{'error':>17}"
     )
     ratios = [compare(shape[:5], [ours, peer], 1e-5) for shape in shapes]
-    met = verdict("likelihood", ratios, 8, 2.5)
+    met = verdict("likelihood", ratios, 15, 6)
     gradients = [gradient_of(ours), gradient_of(peer)]
     ratios = [compare((*shape[:3], shape[5], shape[4]), gradients, 1e-4) for shape in shapes]
-    sys.exit(0 if verdict("gradient", ratios, 10, 5) and met else 1)
+    sys.exit(0 if verdict("gradient", ratios, 14, 7) and met else 1)
 
 
 if __name__ == "__main__":

@@ -150,3 +150,18 @@ def test_an_accelerator_s_steps_have_no_branch_and_no_inner_loop(assumed):
     with profile.assuming(replace(assumed, memory=60 * 2**30)):
         program = jax.make_jaxpr(jax.grad(total))(model, symbols, symbols)
     assert set(control_flow(program.jaxpr)) == {("scan",), ("cond",)}
+
+
+@pytest.mark.usefixtures("single")
+@pytest.mark.parametrize("error", [0.3, 1e-1, 1e-3, 1e-5, 1e-12, 1e-30])
+def test_a_state_that_sinks_between_two_rescalings_comes_back(error, monkeypatch):
+    """The state never changes, and n signs of one are followed by n of the other."""
+    monkeypatch.setattr(kgram_tables, "best_k", lambda *_, **__: 1)
+    sensor = [[[1 - error, error], [error, 1 - error]]]
+    model = bj.POMDP.from_factors([np.eye(2)], sensor, np.zeros((1, 2)), [0.25, 0.75], 0.9)
+    counts = np.arange(1, 161)
+    signs = (np.arange(320) >= counts[:, None]).astype(int)
+    logs = bj.Histories.from_arrays(0 * signs, signs, lengths=2 * counts)
+    filtered = bj.filter_histories(model, logs)
+    assert_allclose(filtered.belief, np.tile([0.25, 0.75], (160, 1)), atol=1e-4)
+    assert_allclose(filtered.log_likelihood, counts * np.log(error * (1 - error)), rtol=1e-5)
