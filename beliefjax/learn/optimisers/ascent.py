@@ -34,7 +34,7 @@ from beliefjax.learn.optimisers.loop.step import Controls, Method
 from beliefjax.learn.optimisers.states import Optimiser, OptimiserState, Progress
 from beliefjax.learn.points import Differentiable, Points
 
-_EM, _LBFGS = range(2)
+_LBFGS, _EM = range(2)
 _MIN_HISTORY = 4
 _MAX_HISTORY_ENTRIES = 2**25
 _MIN_CAPACITY = 8
@@ -142,7 +142,7 @@ class Optimisers:
         rows = self._capacity(runs, entries) if is_compiled else runs
         history = int(np.clip(_history_entries() // (rows * entries), _MIN_HISTORY, MAX_HISTORY))
         coordinates = coordinates_for(objective, own_optimiser=True)
-        method = _own_method(coordinates.max_step, history, isinstance(coordinates, SquareRoots))
+        method = _own_method(type(coordinates), coordinates.max_step, history)
         if not is_compiled:
             posterior = objective.posterior
             return HostLoop(
@@ -234,7 +234,7 @@ def lbfgs_on_host(function: Differentiable, *, tolerance: float, max_step: float
     """L-BFGS for any function of NumPy's points, with no preconditioner."""
     loop = HostLoop(
         coordinates=Coordinates(family=None, events=1.0),
-        method=_own_method(max_step, MAX_HISTORY),
+        method=_own_method(Coordinates, max_step, MAX_HISTORY),
         posterior_at=lambda _: function,
     )
     return Ascent(lambda *_: loop, Controls(tolerance=tolerance, choice=_LBFGS))
@@ -248,9 +248,12 @@ def default_optimizer(steps: int) -> optax.GradientTransformation:
 
 
 @cache
-def _own_method(max_step: float, history_size: int, rescales: bool = False) -> Method:
-    quasi_newton = lbfgs(max_step, history_size, rescales=rescales)
-    return Method(transformation=step.one_of(em(), quasi_newton), is_own=True)
+def _own_method(kind: type[Coordinates], max_step: float, history_size: int) -> Method:
+    """L-BFGS, and EM too for a family that has an M-step."""
+    choices = [lbfgs(max_step, history_size, rescales=kind is SquareRoots)]
+    if kind.has_m_step:
+        choices.append(em())
+    return Method(transformation=step.one_of(*choices), is_own=True)
 
 
 def _history_entries() -> int:
@@ -264,7 +267,7 @@ class _LossNeeded(Exception):
 def _searches_lines(optimizer: optax.GradientTransformation, family: Family, entries: int) -> bool:
     """Whether an update calls `value_fn`. It is traced, and nothing is compiled."""
 
-    def loss(_: PyTree) -> Array:
+    def loss(parameters: PyTree, m_step: None = None) -> Array:
         raise _LossNeeded
 
     def update(point: Array) -> PyTree:

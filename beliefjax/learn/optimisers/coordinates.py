@@ -12,7 +12,7 @@ Each class is a pytree. Its methods take a batch, of NumPy's arrays or JAX's.
 """
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import numpy as np
@@ -59,6 +59,7 @@ class Coordinates:
     """For each parameter, a change that alters the model by about 1."""
     max_step: float = field(default=1, metadata={"static": True})
     """The longest step that L-BFGS should take, as a multiple of 1 + max |x|."""
+    has_m_step: ClassVar[bool] = False
 
     def of_points(self, points: Points) -> Points:
         """The parameters from which to start, for these points of the family."""
@@ -90,6 +91,7 @@ class SquareRoots(Coordinates):
     """The square roots of a tabular family's probabilities."""
 
     family: TabularFamily
+    has_m_step: ClassVar[bool] = True
 
     def of_points(self, points: Points) -> Points:
         """Zero is a saddle for an entry that ought to grow, so no free entry starts there."""
@@ -125,6 +127,7 @@ class Logits(Coordinates):
     """The logarithms of a tabular family's probabilities, up to a constant in each row."""
 
     family: TabularFamily
+    has_m_step: ClassVar[bool] = True
 
     def of_points(self, points: Points) -> Points:
         """The logarithms themselves."""
@@ -159,6 +162,7 @@ class MeasuredCoordinates(Coordinates):
     """A measured family's points, with its own preconditioner and M-step."""
 
     family: MeasuredFamily
+    has_m_step: ClassVar[bool] = True
 
     def of_points(self, points: Points) -> Points:
         """With no free root at zero."""

@@ -135,7 +135,9 @@ def test_each_profile_gives_the_same_fit(name, device):
     expected = bj.fit(LOGS, **FITS[name])
     with assuming(device), lowered() as programs:
         fitted = bj.fit(LOGS, **FITS[name])
-    assert [program.name for program in programs].count("jit_take_steps") == 1
+    # On minibatches, Adam follows EM and L-BFGS.
+    loops = [program.name for program in programs].count("jit_take_steps")
+    assert loops == 1 + (name == "minibatches")
     if not device.has_float64:
         assert_32_bit(programs)
     assert fitted.converged == expected.converged
@@ -155,3 +157,16 @@ def test_a_users_parameters_are_fitted_in_float32_and_finished_in_float64():
     assert "jit_take_steps" in [program.name for program in programs]
     assert_32_bit(programs)
     assert fitted.log_likelihood == pytest.approx(expected.log_likelihood, abs=1e-3)
+
+
+@pytest.mark.slow
+def test_float32_comes_within_a_hundredth_of_a_nat_on_a_million_steps():
+    """There the log-likelihood itself is rounded to a sixteenth of a nat."""
+    family, data = problem()[0].family, training_data(simulated(20_000, 50))
+    objective = Objective.of(family, data, family.layout)
+    with assuming(TPU):
+        rough = last(Optimisers(objective, 1).lbfgs(1e-5), family.base[None], None, 200)
+    assert rough.state.runs.trials.dtype == np.float32
+    assert rough.converged[0]
+    exact = last(Optimisers(objective, 1, compiled=False).lbfgs(1e-5), rough.points, None, 200)
+    assert exact.values[0] - objective.value_at(rough.points[0]) < 0.01

@@ -133,18 +133,21 @@ def updated(
             return split(for_run(coordinates.correlate)(join(point), join(vector)))
 
         gradient = split(-local.gradients / coordinates.events)
-        updates, memory = optax.with_extra_args_support(method.transformation).update(
-            gradient,
-            memory,
-            split(trial),
-            value=-local.values / coordinates.events,
-            grad=gradient,
-            value_fn=lambda parameters: _loss(coordinates, posterior, join(parameters)),
-            preconditioner=split(local.preconditioner * coordinates.events),
-            correlate=correlate,
-            m_step=lambda: split(for_run(coordinates.maximise)(trial, local.statistics)),
-            choice=choice,
-        )
+        extra = {
+            "value": -local.values / coordinates.events,
+            "grad": gradient,
+            "value_fn": lambda parameters: _loss(coordinates, posterior, join(parameters)),
+        }
+        # optax's line searches refuse any argument that they do not know.
+        if not method.searches_lines:
+            extra |= {
+                "preconditioner": split(local.preconditioner * coordinates.events),
+                "correlate": correlate,
+                "m_step": lambda: split(for_run(coordinates.maximise)(trial, local.statistics)),
+                "choice": choice,
+            }
+        transformation = optax.with_extra_args_support(method.transformation)
+        updates, memory = transformation.update(gradient, memory, split(trial), **extra)
         return (trial + join(updates)).astype(trial.dtype), memory
 
     return (update if is_batch else jax.vmap(update))(trials, memory, local)
