@@ -19,7 +19,6 @@ from beliefjax.learn.restarts.successive_halving import (
     successive_halving,
 )
 
-_MAX_IDLE_ROUNDS = 3
 _MAX_ROUNDS = 20
 _RESTART_ROUNDS = 2
 """The first rounds may be among fresh restarts, so they never count as idle."""
@@ -32,8 +31,10 @@ class Iteration(NamedTuple):
     """It gives a round's population, from the elite and the round's number."""
     min_gain: float
     """A round that improves on the best value by no more than this is idle."""
+    max_idle_rounds: int
+    """So many idle rounds in a row end the search."""
     patient_steps: float
-    """Three idle rounds in a row end the search; after this many steps in all, one does."""
+    """After this many steps in all, one idle round does."""
     is_confirmed: Callable[[Values], bool] = lambda best_of_restart: False
     """Whether so many restarts have reached the best value that one idle round ends the search."""
 
@@ -71,7 +72,7 @@ def _next_round(iteration: Iteration, state: SearchState) -> SearchState:
     idle_rounds = 0 if improved or state.round < _RESTART_ROUNDS else state.idle_rounds + 1
     is_confirmed = iteration.is_confirmed(state.best_of_restart)
     is_patient = state.total_steps <= iteration.patient_steps and not is_confirmed
-    max_idle_rounds = _MAX_IDLE_ROUNDS if is_patient else 1
+    max_idle_rounds = iteration.max_idle_rounds if is_patient else 1
     is_over = idle_rounds >= max_idle_rounds or state.round + 1 == _MAX_ROUNDS
     population = elite if is_over else iteration.propose(elite, state.round + 1)
     return SearchState(

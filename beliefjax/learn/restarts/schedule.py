@@ -35,6 +35,9 @@ _MAX_PARENTS = 4
 _SHORT_WINDOW = 4
 """The steps over which a tabular run's gain is measured, before the final round."""
 _CONFIRMATIONS = 3
+_RIVAL_SHORTFALL = 10
+"""In nats."""
+_IDLE_ROUNDS, _IDLE_ROUNDS_IF_MEASURED = 4, 3
 _PATIENT_SECONDS = 16
 """The nominal time after which one idle round ends the search."""
 _PATIENT_SECONDS_IF_MEASURED = 0.6
@@ -75,6 +78,7 @@ def schedule_for(
             _propose, partial(perturb_each, objective.family), settings, restarts, count
         ),
         min_gain=3 * _coarse_tolerance(objective),
+        max_idle_rounds=_IDLE_ROUNDS,
         patient_steps=_PATIENT_SECONDS / seconds_per_step,
         is_confirmed=partial(_is_confirmed, tolerance=_coarse_tolerance(objective)),
     )
@@ -158,6 +162,7 @@ def _measured_schedule(
     iteration = Iteration(
         propose=partial(_propose, moves, settings, restarts, max(restarts.size // 2, FINALISTS)),
         min_gain=3 * tolerance,
+        max_idle_rounds=_IDLE_ROUNDS_IF_MEASURED,
         patient_steps=_PATIENT_SECONDS_IF_MEASURED / (0.002 + FINALISTS * seconds_per_point),
     )
     first_population = restarts.take(slice(_FIRST_ROUND_RESTARTS))
@@ -211,14 +216,17 @@ def _optax_rung(objective: Objective, settings: SearchSettings, runs: int) -> Ru
 
 
 def _is_confirmed(best_of_restart: Values, tolerance: float) -> bool:
-    """Whether several independent restarts have reached the best value.
+    """Whether the best optimum stands alone, and both kinds of start have reached it.
 
-    If k have, a better optimum whose basin is as large would have escaped them all with a chance of
-    about 2⁻ᵏ. The first round's do not count, since those that come from the log resemble each
-    other, and often share a poor optimum.
+    If k random restarts have, a better optimum whose basin is as large would have escaped them all
+    with a chance of about 2⁻ᵏ. The first round's count as one kind, since those that come from the
+    log resemble each other. A rival that is nearly as good is the sign of a state that has little
+    to do, for which a move may well find a better use.
     """
-    reached = best_of_restart >= best_of_restart.max() - tolerance
-    return bool(reached[_FIRST_ROUND_RESTARTS:].sum() >= _CONFIRMATIONS)
+    shortfalls = best_of_restart.max() - best_of_restart.clip(np.finfo(float).min)
+    first, later = np.split(shortfalls <= tolerance, [_FIRST_ROUND_RESTARTS])
+    has_rival = ((shortfalls > tolerance) & (shortfalls < _RIVAL_SHORTFALL)).any()
+    return bool(first.any() and later.sum() >= _CONFIRMATIONS and not has_rival)
 
 
 def _propose(

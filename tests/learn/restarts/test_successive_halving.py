@@ -41,22 +41,32 @@ def test_rounds_end_after_three_that_gain_nothing_and_keep_one_run_for_each_orig
         return copies._replace(points=copies.points + (round_number <= 4))
 
     rungs = [Rung(optimiser=standing_still, max_steps=1, surviving_share=0)]
-    states = search(rungs, Iteration(propose=propose, min_gain=0.5, patient_steps=np.inf))
+    iteration = Iteration(propose=propose, min_gain=0.5, max_idle_rounds=3, patient_steps=np.inf)
+    states = search(rungs, iteration)
     assert max(state.round for state in states) == 4 + 3
     assert_array_equal(states[-1].population.values, [43, *(38 - np.arange(FINALISTS - 1))])
 
 
 @pytest.mark.parametrize(
-    ("at_best", "idle_rounds"), [([20, 30, 39], 1), ([20, 30], 3), ([0, 1, 2, 3, 4, 20, 30], 3)]
+    ("at_best", "lead", "idle_rounds"),
+    [
+        ([0, 20, 30, 39], 50, 1),
+        ([0, 20, 30, 39], 2, 3),
+        ([20, 25, 30, 39], 50, 3),
+        ([0, 1, 2, 3, 20, 30], 50, 3),
+    ],
 )
-def test_one_idle_round_is_enough_once_three_later_restarts_reach_the_best(at_best, idle_rounds):
+def test_one_idle_round_is_enough_if_many_starts_reach_an_unrivalled_best(
+    at_best, lead, idle_rounds
+):
     points = RESTARTS.points.copy()
-    points[at_best] = 100
+    points[at_best] = points.max() + lead
     restarts = Population.of_restarts(points)
     rung = Rung(optimiser=standing_still, max_steps=1)
     iteration = Iteration(
         propose=lambda elite, _: elite,
         min_gain=0.5,
+        max_idle_rounds=3,
         patient_steps=np.inf,
         is_confirmed=partial(_is_confirmed, tolerance=0.1),
     )
