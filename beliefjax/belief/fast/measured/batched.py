@@ -29,6 +29,7 @@ from beliefjax.compute.extended_float import (
     scale,
 )
 from beliefjax.compute.flagged_rows import fold_flagged, put_rows, recompute_flagged, take_rows
+from beliefjax.compute.profile import profile
 from beliefjax.model.measurements.operator import MeasuredOperator, Measurement
 from beliefjax.model.operator import Steps
 
@@ -54,14 +55,16 @@ def _histories_kept(operator: MeasuredOperator, steps: Steps) -> int:
 
 
 def histories_at_once(operator: MeasuredOperator, steps: Steps) -> int:
-    """How many histories a pass takes at once."""
+    """How many histories a pass takes at once. Only its memory limits an accelerator."""
+    if profile().is_accelerator:
+        return _histories_kept(operator, steps)
     # A power of two divides the usual batches, which then need no padded copy.
     by_step = max(_ENTRIES_A_STEP >> (operator.states - 1).bit_length(), _LEAST_AT_ONCE)
-    return min(scaled_chunk(by_step), _histories_kept(operator, steps))
+    return min(by_step, _histories_kept(operator, steps))
 
 
 def _recomputed_at_once(operator: MeasuredOperator, steps: Steps) -> int:
-    limit = min(extended_range.histories_at_once(operator), _RECOMPUTED_AT_ONCE)
+    limit = min(extended_range.histories_at_once(operator), scaled_chunk(_RECOMPUTED_AT_ONCE))
     return min(limit, _histories_kept(operator, steps))
 
 
@@ -113,11 +116,7 @@ def _filter(
     scaled_start, log_start = start.normalised()
     rows = (scaled_start, start.mantissa != 0, steps)
     limit = histories_at_once(operator, steps)
-
-    def in_chunks(plain: bool) -> shifted.Forward:
-        return chunks.map_chunks(lambda c: shifted.forward(operator, *c, plain=plain), rows, limit)
-
-    fast = shifted.plain_or_guarded(operator, in_chunks)
+    fast = chunks.map_chunks(lambda chunk: shifted.forward(operator, *chunk), rows, limit)
 
     def recomputed(select: Callable, result: PyTree, trusted: Bool[Array, " batch"]) -> PyTree:
         def exactly(start: ExtendedFloat, steps: Steps) -> PyTree:
@@ -169,17 +168,13 @@ def _fast_gradient(residuals: _Residuals, weights: Array) -> tuple[Gradient, Boo
         lambda m: start._replace(mantissa=m).aligned()[0], start.mantissa
     )
 
-    def in_chunks(plain: bool) -> tuple[MeasuredOperator, tuple]:
-        def add_chunk(total: MeasuredOperator, chunk: tuple) -> tuple[MeasuredOperator, tuple]:
-            (on_operator, *by_row), trusted = shifted.gradient(operator, *chunk, plain=plain)
-            return jax.tree.map(jnp.add, total, on_operator), (*by_row, trusted)
+    def add_chunk(total: MeasuredOperator, chunk: tuple) -> tuple[MeasuredOperator, tuple]:
+        (on_operator, *by_row), trusted = shifted.gradient(operator, *chunk)
+        return jax.tree.map(jnp.add, total, on_operator), (*by_row, trusted)
 
-        rows = (scaled_start, start.mantissa != 0, steps, weights)
-        pieces = chunks.split(rows, histories_at_once(operator, steps))
-        return jax.lax.scan(add_chunk, jax.tree.map(jnp.zeros_like, operator), pieces)
-
-    gaps = operator.emission is not None and diagonal_gaussian.has_gaps(steps.measurement.values)
-    on_operator, by_row = shifted.plain_or_guarded(operator, in_chunks, gaps=gaps)
+    rows = (scaled_start, start.mantissa != 0, steps, weights)
+    pieces = chunks.split(rows, histories_at_once(operator, steps))
+    on_operator, by_row = jax.lax.scan(add_chunk, jax.tree.map(jnp.zeros_like, operator), pieces)
     on_start, on_measurement, trusted = chunks.join(by_row, len(weights))
     gradient = Gradient(on_operator, pullback(saturate(on_start))[0], on_measurement)
     return jax.tree.map(lambda leaf: leaf * size, gradient), trusted

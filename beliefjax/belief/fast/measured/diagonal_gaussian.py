@@ -8,6 +8,7 @@ only each state's sums of γ, γ (y − μ) and γ (y − μ)², where γ is the
 """
 
 import math
+from collections.abc import Callable
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from jaxtyping import Array, Bool, Float
 from beliefjax.belief.fast.measured.by_state import ByState
 from beliefjax.compute.arrays import einsum
 from beliefjax.compute.flagged_rows import any_across_vmap
+from beliefjax.compute.profile import profile
 from beliefjax.model.measurements.channels import Channels
 from beliefjax.model.measurements.gaussian import Gaussian
 
@@ -52,7 +54,7 @@ def suits(emission: Channels | None) -> bool:
     )
 
 
-def has_gaps(values: Array) -> Bool[Array, ""]:
+def _has_gaps(values: Array) -> Bool[Array, ""]:
     """Whether any value is missing. A sum is vectorised, and `any` is not."""
     return jnp.isnan(values.sum())
 
@@ -94,11 +96,14 @@ class DiagonalGaussian(NamedTuple):
         """l at every step.
 
         The branch also keeps XLA from fusing the values' transposition into the sum, which would
-        repeat it for each state.
+        repeat it for each state. An accelerator would wait for the host to take it.
         """
+        with_gaps = jax.vmap(partial(self.log_densities, complete=False))
+        if profile().is_accelerator:
+            return with_gaps(values)
         return jax.lax.cond(
-            any_across_vmap(has_gaps(values)),
-            jax.vmap(partial(self.log_densities, complete=False)),
+            any_across_vmap(_has_gaps(values)),
+            with_gaps,
             jax.vmap(partial(self.log_densities, complete=True)),
             values,
         )
@@ -124,25 +129,29 @@ class DiagonalGaussian(NamedTuple):
         second = square - offset * (linear + first)
         return Moments(*(m[..., None] for m in jnp.broadcast_arrays(weight, first, second)))
 
-    def cancels(self) -> Bool[Array, ""]:
+    def _cancels(self) -> Bool[Array, ""]:
         """Whether a mean is so far from the centre that y² would lose half of a sum's digits."""
         distance = jnp.abs(self.mean - self.centre) * self.inverse_scale
         return any_across_vmap(distance > jnp.finfo(distance.dtype).eps ** -0.25)
 
-    def moments(
-        self, values: Values, weights: ByState, cancels: Array, *, complete: bool
-    ) -> Moments:
-        """Those of one step."""
+    def _moments_directly(self, values: Values, weights: ByState) -> Moments:
+        by_history = self._moments_by_history(values, weights)
+        return Moments(*(m.sum(axis=-1, keepdims=True) for m in by_history))
+
+    def moments_for(
+        self, values: Float[Array, "time channel batch"]
+    ) -> Callable[[Values, ByState], Moments]:
+        """The function that gives those of one of these steps, from its values and weights.
+
+        On an accelerator it has no branch, for which every step would wait for the host.
+        """
         if self.mean.size <= _MOST_SUMS_BY_HISTORY:
-            return self._moments_by_history(values, weights)
-
-        def directly() -> Moments:
-            by_history = self._moments_by_history(values, weights)
-            return Moments(*(m.sum(axis=-1, keepdims=True) for m in by_history))
-
-        return jax.lax.cond(
-            cancels, directly, lambda: self._moments_by_product(values, weights, complete=complete)
-        )
+            return self._moments_by_history
+        if profile().is_accelerator:
+            return self._moments_directly
+        ways = [partial(self._moments_by_product, complete=c) for c in (True, False)]
+        way = jnp.where(self._cancels(), 2, any_across_vmap(_has_gaps(values)))
+        return partial(jax.lax.switch, way, [*ways, self._moments_directly])
 
     def gradient(self, moments: Moments) -> "DiagonalGaussian":
         """That of Σ γ l, in each field."""

@@ -122,16 +122,14 @@ def _gaussian(operator: MeasuredOperator) -> DiagonalGaussian | None:
     return None if operator.emission is None else DiagonalGaussian.of(operator.emission)
 
 
-def plain_or_guarded(
-    operator: MeasuredOperator, run: Callable[[bool], Result], *, gaps: Array | bool = False
-) -> Result:
-    """`run(plain)`. A plain pass checks for no underflow, and its gradient allows no `gaps`."""
+def _plain_or_guarded(operator: MeasuredOperator, run: Callable[[bool], Result]) -> Result:
+    """`run(plain)`. A plain pass, which checks for no underflow, serves a mixing chain."""
     if not isinstance(operator.transition, Dense):
         return run(False)
     entries = operator.transition.values
     least = 2.0 ** -(jnp.finfo(entries.dtype).maxexp // 4)
-    needs_guard = ~((entries >= least) & (entries <= 2)).all() | gaps
-    return jax.lax.cond(any_across_vmap(needs_guard), lambda: run(False), lambda: run(True))
+    needs_guard = any_across_vmap(~((entries >= least) & (entries <= 2)))
+    return jax.lax.cond(needs_guard, lambda: run(False), lambda: run(True))
 
 
 def _share(lost: Array, found: Array) -> Array:
@@ -139,9 +137,17 @@ def _share(lost: Array, found: Array) -> Array:
 
 
 def _forward(
-    operator: MeasuredOperator, start: ByState, possible: Array, by_time: Steps, plain: bool
+    operator: MeasuredOperator,
+    start: ByState,
+    possible: Array,
+    by_time: Steps,
+    *,
+    guarded: bool = False,
 ) -> tuple[Forward, ByState, _Trace]:
-    """Also gives α_T and the trace, which are not computed unless they are used."""
+    """Also gives α_T and the trace, which are not computed unless they are used.
+
+    If `guarded`, the loss is bounded even for a mixing chain.
+    """
     predict, gaussian, info = _predictor(operator), _gaussian(operator), jnp.finfo(start.dtype)
 
     values = by_time.measurement.values
@@ -181,35 +187,38 @@ def _forward(
             )
         return state, _Trace(alpha, ratios)
 
-    zeros, first_loss = jnp.zeros_like(start[0]), possible.astype(start.dtype)
-    first = _State(
-        found=_Vectors(start, start),
-        lost=None if plain else _Vectors(first_loss, first_loss),
-        worst_share=zeros,
-        log_scale=RunningSum.of(zeros, terms=len(by_time.code)),
+    def scan(plain: bool) -> tuple[_Vectors, Array, Array, Loss, _Trace]:
+        zeros, first_loss = jnp.zeros_like(start[0]), possible.astype(start.dtype)
+        first = _State(
+            found=_Vectors(start, start),
+            lost=None if plain else _Vectors(first_loss, first_loss),
+            worst_share=zeros,
+            log_scale=RunningSum.of(zeros, terms=len(by_time.code)),
+        )
+        last, trace = jax.lax.scan(advance, first, (by_time, log_likelihoods))
+        total, loss = state_sum(last.found.alpha), Loss(zeros, zeros, zeros)
+        if last.lost is not None:
+            share = _share(state_sum(last.lost.alpha), total)
+            by_entry = _share(last.lost.predicted, last.found.predicted)
+            loss = Loss(share, jnp.maximum(share, last.worst_share), by_entry.max(axis=0))
+        return last.found, total, last.log_scale.value, loss, trace
+
+    # Only this loop has two forms. The densities and the backward pass are compiled once.
+    found, total, log_scale, loss, trace = (
+        scan(plain=False) if guarded else _plain_or_guarded(operator, scan)
     )
-    last, trace = jax.lax.scan(advance, first, (by_time, log_likelihoods))
-
-    total = state_sum(last.found.alpha)
     has_failed = ~((total > 0) & (total < jnp.inf))
-    loss = Loss(zeros, zeros, zeros)
-    if last.lost is not None:
-        share = _share(state_sum(last.lost.alpha), total)
-        by_entry = _share(last.lost.predicted, last.found.predicted)
-        loss = Loss(share, jnp.maximum(share, last.worst_share), by_entry.max(axis=0))
-    log_likelihood = last.log_scale.value + jnp.log(jnp.where(has_failed, 1, total))
+    log_likelihood = log_scale + jnp.log(jnp.where(has_failed, 1, total))
     loss = Loss(*(jnp.where(has_failed, jnp.inf, bound) for bound in loss))
-    return Forward(log_likelihood, last.found.predicted.T, loss), last.found.alpha, trace
+    return Forward(log_likelihood, found.predicted.T, loss), found.alpha, trace
 
 
-def forward(
-    operator: MeasuredOperator, start: Array, possible: Array, steps: Steps, *, plain: bool
-) -> Forward:
+def forward(operator: MeasuredOperator, start: Array, possible: Array, steps: Steps) -> Forward:
     """From α_0 = `start` [B,S], which may have underflowed where it is `possible`.
 
     The emission must be None, or suit `DiagonalGaussian`.
     """
-    return _forward(operator, start.T, possible.T, _by_time(steps), plain)[0]
+    return _forward(operator, start.T, possible.T, _by_time(steps))[0]
 
 
 def is_negligible(share: Array) -> Bool[Array, " batch"]:
@@ -271,11 +280,10 @@ def _backward(
     trace: _Trace,
     last_alpha: ByState,
     weights: Float[Array, " batch"],
-    plain: bool,
 ) -> tuple[ByState, PyTree, _Backward]:
     """From Σ α_T β_T = `weights`. Gives β_0, and the sums for the transition and the emission."""
     pull, gaussian = _puller(operator), _gaussian(operator)
-    cancels = None if gaussian is None else gaussian.cancels()
+    moments_of = None if gaussian is None else gaussian.moments_for(by_time.measurement.values)
 
     def counted(values: ByState) -> ByState:
         # A history whose forward pass failed has no weight, but may hold NaN.
@@ -291,9 +299,7 @@ def _backward(
         moving = jnp.where(step.idle, 0, counted(before))
         pulled, on_transition, on_covariates = pull(step, moving, state.weighted)
         earlier = state_at(state.time - 1, before, jnp.where(step.idle, state.weighted, pulled))
-        values, moments = step.measurement.values, None
-        if gaussian is not None and cancels is not None:
-            moments = gaussian.moments(values, state.posterior, cancels, complete=plain)
+        moments = moments_of and moments_of(step.measurement.values, state.posterior)
         return earlier, (on_transition, moments), _Backward(state.posterior, on_covariates)
 
     def add_step(carry: tuple[_BackwardState, RunningSum], inputs: tuple) -> tuple:
@@ -311,20 +317,14 @@ def _backward(
 
 
 def gradient(
-    operator: MeasuredOperator,
-    start: Array,
-    possible: Array,
-    steps: Steps,
-    weights: Array,
-    *,
-    plain: bool,
+    operator: MeasuredOperator, start: Array, possible: Array, steps: Steps, weights: Array
 ) -> tuple[Gradient, Bool[Array, " batch"]]:
     """That of Σ weights × log-likelihoods, over the trusted histories; and which those are."""
     by_time = _by_time(steps)
-    found, alpha, trace = _forward(operator, start.T, possible.T, by_time, plain)
+    found, alpha, trace = _forward(operator, start.T, possible.T, by_time)
     trusted = is_negligible(found.loss.likelihood)
     on_start, (on_transition, moments), by_step = _backward(
-        operator, by_time, trace, alpha, jnp.where(trusted, weights, 0), plain
+        operator, by_time, trace, alpha, jnp.where(trusted, weights, 0)
     )
     if _only_matrix(operator) is not None:
         on_transition = Dense(on_transition.values.sum(axis=-1))
@@ -345,7 +345,7 @@ def state_weights(
     """α_t, or α_t β_t, but for a factor."""
     # One more, idle, step leaves every time's α in the trace.
     by_time = _by_time(steps.padded(0, 1))
-    found, alpha, trace = _forward(operator, start.T, possible.T, by_time, plain=False)
+    found, alpha, trace = _forward(operator, start.T, possible.T, by_time, guarded=True)
     if not smoothed:
         return trace.before.transpose(2, 0, 1), found.loss
     pull, trusted = _puller(operator), is_negligible(found.loss.likelihood)
