@@ -1,7 +1,5 @@
 """Outliers and well-separated states in float32, against a recursion on logarithms in float64."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -121,9 +119,7 @@ def test_beliefs_lose_no_state():
 def test_well_separated_states_stay_on_the_fast_path(chain):
     tables, values = problem(CHAINS[chain], spacing=20)
     operator, start, steps = encode(model_of(*tables), histories(values))
-    fast = jax.jit(partial(shifted.forward, plain=False))(
-        operator, start.normalised()[0], start.mantissa != 0, steps
-    )
+    fast = jax.jit(shifted.forward)(operator, start.normalised()[0], start.mantissa != 0, steps)
     assert shifted.is_negligible(fast.loss.likelihood).all()
 
 
