@@ -11,6 +11,7 @@ import beliefjax as bj
 from beliefjax.belief import bayes
 from beliefjax.belief.fast.measured import shifted
 from beliefjax.belief.inputs import encode
+from beliefjax.compute.profile import CPU, TPU, assuming
 
 pytestmark = pytest.mark.usefixtures("single")
 
@@ -92,13 +93,30 @@ def hard_cases():
                 yield tables, values
 
 
-def test_the_likelihood_and_its_gradient_lose_no_state():
+@pytest.mark.parametrize(
+    "device", [CPU, pytest.param(TPU, marks=pytest.mark.slow)], ids=lambda d: d.name
+)
+def test_the_likelihood_and_its_gradient_lose_no_state(device):
     for tables, values in hard_cases():
-        found, gradient = value_and_gradient(tables, values)
+        with assuming(device):
+            found, gradient = value_and_gradient(tables, values)
         expected, _, _, expected_gradient = reference(tables, values)
         assert_allclose(found, expected, rtol=2e-6)
         for one, other in zip(gradient, expected_gradient, strict=True):
             assert_allclose(one, other, rtol=2e-4, atol=5e-3)
+
+
+def test_on_an_accelerator_no_step_of_the_fast_path_branches():
+    tables, values = problem(STICKY, spacing=1)
+    operator, start, steps = encode(model_of(*tables), histories(values))
+    arguments = (operator, start.mantissa, start.mantissa != 0, steps, jnp.ones(BATCH))
+
+    def branches(device):
+        with assuming(device):
+            return str(jax.make_jaxpr(lambda *a: shifted.gradient(*a))(*arguments)).count("cond[")
+
+    # The one that remains chooses between two whole passes.
+    assert (branches(CPU), branches(TPU)) == (3, 1)
 
 
 @pytest.mark.slow

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -105,3 +106,32 @@ def test_groups_of_episodes_and_chunks_of_points_add_up(monkeypatch):
     parts = objective.with_family(objective.family)(points)
     assert_allclose(parts.values, whole.values, rtol=1e-12)
     assert_allclose(parts.gradients, whole.gradients, atol=1e-9)
+
+
+@pytest.mark.parametrize("spread", ["scale", "covariance"])
+def test_em_measures_the_spread_about_a_mean_that_is_fixed(spread):
+    values = np.random.default_rng(0).normal([3, -2], 1, (500, 2))
+    unit = np.ones((1, 1, 2)) if spread == "scale" else np.eye(2)[None, None]
+    emission = bj.Gaussian(np.zeros((1, 1, 2)), **{spread: unit})
+    model = bj.POMDP.from_factors([[[1.0]]], emission, [[0]], [1], 0.9)
+    maximum = bj.fit(values, initial=model, fixed="0.mean", steps=0).maximum()
+    family, points = maximum.family, maximum.point[None]
+    moved = family.maximise(points, maximum.objective().expectations(points).statistics)
+    (part,) = family.build(moved[0]).model.kernel.emission.parts
+    variances = part.scale**2 if spread == "scale" else np.diag(part.covariance[0, 0])
+    assert_allclose(
+        np.ravel(variances), [(values[:, 0] ** 2).mean(), values[:, 1].var()], rtol=1e-6
+    )
+
+
+def test_the_m_step_keeps_a_covariance_in_float32_whose_floors_differ_widely():
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(4000, 1)) + rng.normal(size=(4000, 3))
+    values[:, 1] = values[:, 1].round()
+    maximum = bj.fit(values, 1, channels="gaussian", covariance="full").maximum()
+    family, points = maximum.family, maximum.point[None]
+    statistics = maximum.objective().expectations(points).statistics
+    with jax.enable_x64(False):
+        moved = jax.jit(family.maximise)(points, statistics)
+    (part,) = family.build(np.asarray(moved[0], float)).model.kernel.emission.parts
+    assert_allclose(part.covariance[0, 0], np.cov(values.T, ddof=0), rtol=1e-4)

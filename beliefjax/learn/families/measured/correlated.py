@@ -258,7 +258,9 @@ class CorrelatedPart(NormalPart):
     def maximise(self, parameters: Tables, statistics: Tables) -> Tables:
         gram, cross = statistics["gram"], statistics["cross"]
         step = self._regression_step(gram[..., None, :, :], cross)
-        square = statistics["square"] - self._pooled(step @ cross.mT, -3)
+        # The residuals' cross term after the step is 0 only where no coefficient is fixed.
+        explained = step @ cross.mT + (cross - step @ gram) @ step.mT
+        square = statistics["square"] - self._pooled(explained, -3)
         n = self._pooled(gram[..., :1, :1], -3)
         covariance = (square + TINY_COUNT * self._covariance(parameters)) / (n + TINY_COUNT)
         return {

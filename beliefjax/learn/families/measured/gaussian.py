@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from beliefjax.compute.arrays import NDArray, array_namespace
 from beliefjax.learn.families.measured.part import (
@@ -45,6 +45,8 @@ class NormalPart(Part):
     """The least standard deviation, in standardised units."""
     shared: bool
     """Whether all states have one covariance."""
+    moving: Bool[np.ndarray, "context state channel regressor"] | None = None
+    """The coefficients that an M-step may change, if some are fixed."""
 
     def features(self, rows: Rows) -> np.ndarray:
         return (self.observed(rows).values - self.centre[:, None]) / self.unit[:, None]
@@ -70,6 +72,9 @@ class NormalPart(Part):
         xp = array_namespace(gram)
         share = max(TINY_COUNT, 8 * float(xp.finfo(gram.dtype).eps))
         ridge = (TINY_COUNT + share * gram[..., :1, :1]) * np.eye(self.design.size)
+        if self.moving is not None:
+            gram = gram * (self.moving[..., None] & self.moving[..., None, :])
+            cross = cross * self.moving
         if not self.design.names:
             return cross / (gram + ridge)[..., 0]
         return xp.linalg.solve(gram + ridge, cross[..., None])[..., 0]

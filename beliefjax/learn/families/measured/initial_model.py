@@ -137,11 +137,13 @@ def _by_context(family: MeasuredFamily, model: POMDP) -> list[Any]:
 
 
 def _adapted(part: Part, is_fixed: dict[str, np.ndarray], distribution: Any) -> Part:
-    """With the model's zeros, and with no floor under a spread that is fixed."""
+    """With the model's zeros and fixed means, and with no floor under a spread that is fixed."""
     if isinstance(part, CategoricalPart):
         return replace(part, table=replace(part.table, allowed=distribution.probabilities > 0))
     if not isinstance(part, NormalPart | GammaPart):
         return part
+    if isinstance(part, NormalPart) and is_fixed["coefficients"].any():
+        part = replace(part, moving=~is_fixed["coefficients"])
     by_channel = np.moveaxis(is_fixed["excess"], 2, 0).reshape(len(part.channels), -1).any(axis=1)
     return replace(part, floor=np.where(by_channel, _FIXED_FLOOR * part.floor, part.floor))
 
