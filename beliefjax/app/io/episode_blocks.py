@@ -16,7 +16,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from beliefjax.app.terminal import Terminal
-from beliefjax.belief.filtering import filter_histories as final_beliefs
+from beliefjax.belief.filtering import filter_histories
 from beliefjax.compute.arrays import NDArray
 from beliefjax.compute.chunks import bucket
 from beliefjax.compute.devices import scaled_budget, shard_count
@@ -128,7 +128,7 @@ def _filter_block(model: POMDP, log: Log, padded_batches: list[_Batch], size: in
     log_likelihoods, first_impossible = np.zeros(len(log), model.dtype), np.zeros(len(log), int)
     beliefs = []
     # All batches are launched before the first is awaited.
-    results = [final_beliefs(model, histories) for _, histories in padded_batches]
+    results = [filter_histories(model, histories) for _, histories in padded_batches]
     for (rows, histories), result in zip(padded_batches, results, strict=True):
         log_likelihood, impossible_at = jax.device_get(
             (result.log_likelihood, result.impossible_at)
@@ -180,6 +180,6 @@ def _passive_position(
     The filter counts both the first observation and the one after the first move as step 0. A
     passive log has a row for each, so every later observation is one further on.
     """
-    initial = final_beliefs(model, replace(histories, lengths=0 * histories.lengths))
+    initial = filter_histories(model, replace(histories, lengths=0 * histories.lengths))
     begins_possibly = np.asarray(initial.impossible_at) < 0
     return impossible_at + (begins_possibly & (impossible_at >= 0))

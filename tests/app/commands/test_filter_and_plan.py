@@ -85,7 +85,7 @@ def many_blocks(program, monkeypatch):
 @pytest.mark.usefixtures("many_blocks")
 @pytest.mark.parametrize("device", [CPU, GPU])
 def test_blocks_share_a_shape_and_keep_their_order(device, program, monkeypatch):
-    filtered = record_calls(monkeypatch, episode_blocks, "final_beliefs")
+    filtered = record_calls(monkeypatch, episode_blocks, "filter_histories")
     planned = record_calls(monkeypatch, ExactPlanner, "__call__")
     with assuming(device):
         rows = program.json("plan tiger log.csv --horizon 1")["episodes"]
