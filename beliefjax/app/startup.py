@@ -19,7 +19,7 @@ import lazy_loader
 
 _UNUSED_PARTS_OF_NUMPY = ("f2py", "testing", "polynomial")
 """SciPy's `from numpy import *` loads these, which takes longer than all of `scipy.sparse`."""
-_SWITCH_SECONDS = 5e-4
+_SWITCH_SECONDS = 2e-4
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 _MALLOC_PARAMETERS = {_M_TRIM_THRESHOLD: 2**27, _M_TOP_PAD: 2**26, _M_MMAP_THRESHOLD: 2**25}
 """In bytes; see mallopt(3)."""

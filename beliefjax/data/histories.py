@@ -42,7 +42,9 @@ def padded_steps(lengths: np.ndarray) -> int:
 def tight_shape(logs: "Histories") -> tuple[int, int]:
     """The least rows and steps to pad to, so that data of about this size share compiled code."""
     batch, steps = logs.actions.shape
-    return bucket(batch), max(padded_steps(np.asarray(logs.lengths)), steps)
+    # Empty histories may be padding themselves.
+    lengths = np.asarray(logs.lengths)
+    return bucket(batch), max(padded_steps(lengths[lengths > 0]), steps)
 
 
 def _as_array(

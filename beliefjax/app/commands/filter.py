@@ -1,8 +1,7 @@
 """`beliefjax filter`: the final belief and the log-likelihood of each episode."""
 
-from beliefjax.app.io.episode_blocks import filtered_blocks
 from beliefjax.app.io.episode_results import EpisodeResults
-from beliefjax.app.io.inputs import stream_for_filtering
+from beliefjax.app.io.filtered_logs import filter_task_log
 from beliefjax.app.io.models import load_task_model
 from beliefjax.app.io.tables import require_table_names
 from beliefjax.app.report import Report
@@ -20,8 +19,8 @@ def run(task: Filter, terminal: Terminal) -> Report:
     """The output is opened before the log is read, so that a bad path shows at once."""
     model = load_task_model(task, terminal, needs_discount=False)
     with EpisodeResults(task, model, terminal) as results:
-        model, log = stream_for_filtering(task, model, terminal)
-        for block in filtered_blocks(model, log, terminal):
+        model, log, blocks = filter_task_log(task, model, terminal)
+        for block in blocks:
             results.add(block)
 
     report = results.report(shown_columns=["log_likelihood"])

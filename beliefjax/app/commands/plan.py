@@ -9,9 +9,9 @@ import pyarrow as pa
 from jaxtyping import Int
 
 from beliefjax import formats
-from beliefjax.app.io.episode_blocks import FilteredBlock, filtered_blocks
+from beliefjax.app.io.episode_blocks import FilteredBlock
 from beliefjax.app.io.episode_results import EpisodeResults
-from beliefjax.app.io.inputs import stream_for_filtering
+from beliefjax.app.io.filtered_logs import filter_task_log
 from beliefjax.app.io.models import load_task_model
 from beliefjax.app.io.tables import require_table_names
 from beliefjax.app.report import Report, discount_of
@@ -69,8 +69,8 @@ def run(task: Plan, terminal: Terminal) -> Report:
         if task.log is None:
             blocks, episodes = [_start_block(model, terminal)], 1
         else:
-            model, log = stream_for_filtering(task, model, terminal)
-            blocks, episodes = filtered_blocks(model, log, terminal), log.episodes
+            model, log, blocks = filter_task_log(task, model, terminal)
+            episodes = log.episodes
         for block in blocks:
             with terminal.timing("planning"):
                 plans = planner(block.belief, episodes, _steps(block))

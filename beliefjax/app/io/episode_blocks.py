@@ -6,7 +6,7 @@ overlap: while the caller uses one block, later ones are filtered, and the next 
 
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from typing import NamedTuple, cast
 
@@ -20,6 +20,7 @@ from beliefjax.belief.filtering import filter_histories
 from beliefjax.compute.arrays import NDArray
 from beliefjax.compute.chunks import bucket
 from beliefjax.compute.devices import scaled_budget, shard_count
+from beliefjax.compute.padding import COMPILATION_COST
 from beliefjax.compute.profile import profile
 from beliefjax.compute.program_cache import jit_small
 from beliefjax.compute.streams import prefetch
@@ -27,6 +28,8 @@ from beliefjax.compute.threads import in_this_context
 from beliefjax.data.histories import Histories
 from beliefjax.data.log import Log, batches, select_episodes
 from beliefjax.data.streamed import StreamedLog, concatenate
+from beliefjax.errors import InputError
+from beliefjax.model.kernels import update_cost
 from beliefjax.model.pomdp import POMDP
 
 # The size of a block on a CPU; `scaled_budget` scales the upper limits for an accelerator.
@@ -34,6 +37,7 @@ _MIN_EPISODES = 16
 _MAX_EPISODES = 2**16
 _MAX_STEPS = 2**22
 _MAX_BELIEF_ENTRIES = 2**21
+_MAX_DISCARDED_COST = COMPILATION_COST / 20
 _BLOCKS_AHEAD = 4
 """So many may be filtered ahead, as while the planner is compiled."""
 
@@ -59,10 +63,34 @@ class FilteredBlock(NamedTuple):
         return self.impossible_at >= 0
 
 
-def filtered_blocks(model: POMDP, log: StreamedLog, terminal: Terminal) -> Iterator[FilteredBlock]:
-    """Filter this process's episodes."""
-    total = math.ceil(log.episodes / jax.process_count())
-    size = even_block_size(total, _max_block_size(model, log))
+def compile_filter(model: POMDP, beginning: Log, terminal: Terminal) -> int | None:
+    """Filter one block from the beginning of a log, only so that the filter is compiled.
+
+    Return the block's size; or None if later blocks may differ from it, or the work is not small.
+    """
+    # The last episode may be cut short.
+    beginning = select_episodes(beginning, slice(-1))
+    if not len(beginning) or np.ptp(beginning.lengths) or beginning.lengths[0] < 2:
+        return None
+    size = bucket(_max_block_size(model, StreamedLog.of(beginning)))
+    cost = size * int(beginning.lengths[0]) * update_cost(model.kernel)
+    if size > len(beginning) or cost > _MAX_DISCARDED_COST:
+        return None
+    # Whatever is wrong with the log is reported once all of it has been read.
+    with terminal.timing("compiling"), suppress(InputError):
+        for _, histories in batches(beginning, np.arange(size), size):
+            filter_histories(model, histories)
+    return size
+
+
+def filtered_blocks(
+    model: POMDP, log: StreamedLog, terminal: Terminal, compiled_size: int | None = None
+) -> Iterator[FilteredBlock]:
+    """Filter this process's episodes, in blocks of the size from `compile_filter` if it suits."""
+    total, limit = math.ceil(log.episodes / jax.process_count()), _max_block_size(model, log)
+    size = even_block_size(total, limit)
+    if compiled_size is not None and compiled_size <= bucket(limit):
+        size = compiled_size
 
     def with_batches(episodes: Log) -> tuple[Log, list[_Batch]]:
         return episodes, list(batches(episodes, np.arange(len(episodes)), size))

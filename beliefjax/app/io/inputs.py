@@ -5,11 +5,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from beliefjax import formats
 from beliefjax.app.arguments.types import parse_columns
 from beliefjax.app.tasks import Check, Filter, Fit, Forecast, OfflineTask, Plan, Replay
 from beliefjax.app.terminal import Terminal
-from beliefjax.belief.bayes import with_behaviour
 from beliefjax.data.log import Log
 from beliefjax.data.streamed import StreamedLog
 from beliefjax.formats.logs.reader import LogReader
@@ -44,19 +42,3 @@ def read_with_progress(path: str, reader: LogReader, terminal: Terminal) -> Log:
     """The whole log, in memory."""
     log = stream_with_progress(path, reader, terminal, math.inf)
     return replace(log.template, unread=log.unread)
-
-
-def stream_for_filtering(
-    task: Filter | Plan, model: POMDP, terminal: Terminal
-) -> tuple[POMDP, StreamedLog]:
-    """The model to filter with, and the task's log.
-
-    That model differs from the given one for a passive log, and with a behaviour policy.
-    """
-    assert task.log is not None
-    behaviour = None
-    if task.behaviour is not None:
-        behaviour = formats.read_behaviour(task.behaviour, model).probabilities
-    options = {"unknown": task.unknown, "action": task.action, "known_state": task.known_state}
-    log = stream_with_progress(task.log, log_reader(task, model, **options), terminal)
-    return with_behaviour(log.template.adapt(model), behaviour), log

@@ -11,6 +11,7 @@ from beliefjax.data.decisions import invalid_entries
 from beliefjax.data.log import Log, is_unseen, unseen_like
 from beliefjax.data.measurements import missing_covariates
 from beliefjax.data.tables.table import Table
+from beliefjax.errors import InputError
 from beliefjax.formats.logs.columns import MARKS
 from beliefjax.formats.logs.ends import truncated_episodes
 from beliefjax.formats.logs.episodes import Ordering, order_rows
@@ -91,6 +92,18 @@ class Assembler:
         if check not in self._warned and (message := check(self._table, ordering, values)):
             self._warned.add(check)
             warnings.warn(message, stacklevel=2)
+
+
+def unchecked_log(table: Table, rows: Rows) -> Log | None:
+    """The first rows of a log of symbols as episodes, if they are in order. It refuses nothing."""
+    ordering = order_rows(rows.runs, rows.columns.get("step"), rows.source_rows)
+    if ordering.permutation is not None:
+        return None
+    columns = {role: x for role, x in rows.columns.items() if role not in ("step", *MARKS)}
+    try:
+        return _episodes(replace(table, place=str), ordering, columns)
+    except InputError:
+        return None
 
 
 def _refuse_initial_observations(table: Table, ordering: Ordering, log: Log) -> None:

@@ -120,6 +120,10 @@ class RowBuffer:
                 labels = episodes.as_integers(labels)
             yield Rows(Runs(labels, lengths), columns, source_rows)
 
+    def copy(self) -> Rows:
+        """All the rows so far, once they are on disk."""
+        return _concatenate(list(self.batches(self.integer_labels)), self._dtypes)
+
     def pieces(
         self,
         integer_labels: bool,

@@ -32,7 +32,7 @@ from beliefjax.data.tables.folders import Tables
 from beliefjax.data.tables.sources import Source
 from beliefjax.data.tables.table import Table
 from beliefjax.errors import InputError
-from beliefjax.formats.logs.assembly import Assembler
+from beliefjax.formats.logs.assembly import Assembler, unchecked_log
 from beliefjax.formats.logs.checks import (
     check_columns,
     require_disjoint_episodes,
@@ -112,6 +112,8 @@ class LogReader:
     """The episodes to keep; see `data/subsets`."""
     ends_in_failure: bool = False
     """Whether the caller will take each episode that is not truncated to end in failure."""
+    preview: Callable[[Log], None] | None = None
+    """Given the beginning of a large log of symbols, unchecked, while the rest is still unread."""
 
     def __post_init__(self) -> None:
         if self.gaps not in (None, *get_args(Gaps)):
@@ -212,7 +214,10 @@ class LogReader:
                 mark_counts = count_marks({})
                 for rows in self._rows(tables, roles, decoders, series_decoders):
                     mark_counts += count_marks(rows.columns)
+                    was_in_memory = buffer.in_memory
                     buffer.add(rows)
+                    if was_in_memory and not buffer.in_memory and series is None:
+                        self._show_preview(tables.whole, buffer)
                 name = f"the share of process {jax.process_index()}"
                 return _Share(name, list(tables.whole.roles), buffer.integer_labels, mark_counts)
 
@@ -253,6 +258,10 @@ class LogReader:
 
             has_initial = any(all_gather(assemble_share, shared))
             return _Pieces(Stream.of(logs, shared), table.name, unread, series, has_initial)
+
+    def _show_preview(self, table: Table, buffer: RowBuffer) -> None:
+        if self.preview is not None and (log := unchecked_log(table, buffer.copy())):
+            self.preview(self._with_model_names(log))
 
     def _marks(self, table: Table, counts: np.ndarray, folder: Path | None) -> dict[str, str]:
         """The columns that say how episodes end. A bandit's end with their rows."""

@@ -14,7 +14,10 @@ from beliefjax.app.io import episode_blocks
 from beliefjax.app.io.episode_results import EpisodeResults
 from beliefjax.compute.profile import CPU, GPU, assuming
 from beliefjax.data import log
+from beliefjax.data.histories import tight_shape
+from beliefjax.data.tables import sources
 from beliefjax.errors import InputError, WriteError
+from beliefjax.formats.logs import reader
 from beliefjax.planning.plan import ExactPlanner
 from tests import oracle
 from tests.app.logs import SIGNALS
@@ -117,6 +120,27 @@ def test_a_failure_on_another_thread_leaves_the_old_result(
     assert "it failed" in program.refusal("filter tiger log.csv --out old.csv")
     assert sorted(path.name for path in Path().iterdir()) == ["log.csv", "old.csv"]
     assert Path("old.csv").read_text() == "old"
+
+
+@pytest.mark.parametrize("last_action", ["listen", "shout"])
+def test_the_filter_is_compiled_on_the_beginning_of_a_large_log(last_action, program, monkeypatch):
+    monkeypatch.setattr(episode_blocks, "_MAX_EPISODES", 16)
+    monkeypatch.setattr(sources, "ROWS_AT_ONCE", 50)
+    monkeypatch.setattr(reader, "ROWS_IN_A_PIECE", 180)
+    filtered = record_calls(monkeypatch, episode_blocks, "filter_histories")
+    steps = pd.DataFrame({"episode": np.arange(36 * 9) // 9, "action": "listen"})
+    steps.loc[len(steps) - 1, "action"] = last_action
+    steps.assign(next_observation="tiger-left").to_parquet("log.parquet")
+    line = "filter tiger log.parquet --out beliefs.csv"
+    if last_action == "shout":
+        assert '"shout" is not among' in program.refusal(line)
+        assert not Path("beliefs.csv").exists()
+        return
+    program(line)
+    assert [tight_shape(histories) for _, histories in filtered] == [(16, 9)] * (1 + 3)
+    result = pd.read_csv("beliefs.csv")
+    assert result.episode.tolist() == list(range(36))
+    assert_allclose(result.log_likelihood, np.log((0.85**9 + 0.15**9) / 2))
 
 
 def test_a_short_last_block_is_padded_to_the_shape_of_the_others():
