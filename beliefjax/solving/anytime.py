@@ -169,8 +169,11 @@ class AnytimeRun:
             solver = self._start_point_based(sparse, on_device=True)
             precision = _RELATIVE_PRECISION if has_float64 else _FLOAT32_PRECISION
             rounds = self._point_based_rounds(lambda: solver, precision)
-            while self._advance(rounds) and solver.gap > self._gap:
-                pass
+            while self._advance(rounds):
+                # The host goes on where float32's rounding is much of what is left.
+                least_gap = max(self._gap, 4 * solver.upper_bound.rounding)
+                if not has_float64 and solver.gap <= least_gap:
+                    break
             solver.lower_bound.prove()
 
     def _run_on_host(self, sparse: SparseModel, interleaving: _Interleaving) -> None:

@@ -125,8 +125,8 @@ class PointBasedSolver:
             self._trials_or_sweep.second_is_due,
         )
         if is_sweep:
-            guides = self.upper_bound.important_points(32 + lower.controller.size // 2)
-            lower.pbvi_sweep(guides.points, guides.occupancy, gap)
+            guides = self.upper_bound.important_chunks(32 + lower.controller.size // 2)
+            lower.pbvi_sweep(guides, gap)
         else:
             lower.trial_backups(gap)
         gain = (lower.found.value - value) / gap

@@ -16,10 +16,12 @@ that only if its value at the start is high enough.
 The beliefs and vectors are in a `Store`, on the host or on a device, and are never read here.
 """
 
+from collections.abc import Iterable
 from functools import partial
 from itertools import pairwise
 from typing import Generic, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Float, Int, UInt64
 
@@ -31,6 +33,9 @@ from beliefjax.solving.lower.fast.batched_backup import Backups, batched_backup,
 from beliefjax.solving.lower.store import Store, Vectors
 from beliefjax.solving.momdp.layout import BeliefPoints
 from beliefjax.solving.numerics.top_k import top_k
+
+Guides = Iterable[tuple[BeliefPoints, np.ndarray]]
+"""Chunks of beliefs that are not stored yet, and their occupancy. One with none is padding."""
 
 _EVALUATION_ERROR = 3e-3
 """The share of the gap that rough evaluation may lose."""
@@ -128,14 +133,13 @@ class LowerBound(Generic[Vectors]):
             self._close_loops(old, [layer.size for layer in layers], vectors)
         self._prune(BeliefPoints.concatenate(*steps))
 
-    def pbvi_sweep(self, guides: BeliefPoints, occupancy: np.ndarray, gap: float) -> None:
+    def pbvi_sweep(self, guides: Guides, gap: float) -> None:
         """One round of simultaneous backups: at witnesses, roots, sampled beliefs and `guides`.
 
-        The guides are beliefs that matter to the upper bound, with their occupancy under it. They
-        are not stored yet.
+        The guides are beliefs that matter to the upper bound.
         """
         model, old_count = self._model, self.controller.size
-        beliefs = self._belief_set(guides, occupancy, gap)
+        beliefs = self._belief_set(guides, gap)
         backups = batched_backup(
             self._store, self.vectors, beliefs.points, self._least_gain, beliefs.keys
         )
@@ -243,13 +247,12 @@ class LowerBound(Generic[Vectors]):
 
     # Steps of `pbvi_sweep`
 
-    def _belief_set(self, guides: BeliefPoints, occupancy: np.ndarray, gap: float) -> _BeliefSet:
+    def _belief_set(self, chunks: Guides, gap: float) -> _BeliefSet:
         model, old = self._model, self.controller
         sampled = BeliefPoints.concatenate(*self._begin_round(gap, _SWEEP_TRIAL_POINTS))
+        guides, occupancy = self._stored_guides(chunks)
         reserve(64 * (2 * old.size + guides.size) * model.width)
-        points = BeliefPoints.concatenate(
-            old.witness_points, self._roots, sampled, self._stored(guides)
-        )
+        points = BeliefPoints.concatenate(old.witness_points, self._roots, sampled, guides)
         keys, first, distinct = np.unique(
             self._store.keys(points), return_index=True, return_inverse=True
         )
@@ -268,6 +271,12 @@ class LowerBound(Generic[Vectors]):
             witness_rows=witness_rows,
             root_rows=other_rows[: model.roots.size],
         )
+
+    def _stored_guides(self, chunks: Guides) -> tuple[BeliefPoints, np.ndarray]:
+        none = self._roots.take(slice(0)), np.zeros(0)
+        stored = jax.device_get([(self._stored(points), weight) for points, weight in chunks])
+        points, occupancy = jax.tree.map(lambda *parts: np.concatenate(parts), none, *stored)
+        return points.take(occupancy > 0), occupancy[occupancy > 0]
 
     def _grow(self, beliefs: _BeliefSet, backups: Backups) -> _Grown:
         """Add the backups that gain at a witness or a root, and the best few of the others."""

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
-from beliefjax.compute.arrays import gather
+from beliefjax.compute.arrays import NDArray, gather
 from beliefjax.compute.profile import profile
 from beliefjax.compute.program_cache import Compiled, donating, jit_small
 from beliefjax.solving.budget import LimitReached, reserve, signals_deferred
@@ -139,9 +139,12 @@ class RowMemory:
             self.rows, result = kernel(self.rows, *arguments, **static)
         return result
 
-    def put(self, values: Float[np.ndarray, "row width"]) -> Addresses:
-        """Upload rows."""
+    def put(self, values: Float[NDArray, "row width"]) -> Addresses:
+        """Upload rows, or copy some that are on the device already."""
         addresses, size = self.allocate(len(values)), min(TILE, self.batch)
+        if isinstance(values, jax.Array):
+            self.scatter(addresses, values)
+            return addresses
         for span in spans(len(values), size):
             chunk = np.zeros((size, values.shape[1]), self.rows.dtype)
             chunk[: len(addresses[span])] = values[span]
@@ -162,7 +165,7 @@ class RowMemory:
         """A copy of these rows on the device, padded with zeros."""
         return _gathered(self.rows, self._padded(addresses, size))
 
-    def scatter(self, addresses: Addresses, values: Array | np.ndarray) -> None:
+    def scatter(self, addresses: Addresses, values: NDArray) -> None:
         """Write the first of `values` to these rows."""
         self.write(_scattered, self._padded(addresses, len(values)), values)
 
