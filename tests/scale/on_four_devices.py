@@ -43,11 +43,10 @@ def backing_up():
         random.integers(8, size=(2, 7, 3)),
     )
     branches = (*random.integers(10, size=(2, 7)), random.random(7))
-    vectors = pages.swapaxes(1, 2).reshape(16, 4)
     return (
         kernels.best_vectors(queries, pages, 2, groups=1),
         kernels.weighted_sums(*pages.swapaxes(1, 2), *links),
-        kernels.best_successors(branches, queries, queries, pages, 2, vectors),
+        kernels.best_successors(branches, queries, queries, pages, 2),
     )
 
 

@@ -60,7 +60,6 @@ KERNELS = {
         *np.ones((2, 8, 4)),
         np.ones((2, 4, 8)),
         np.int32(2),
-        np.ones((16, 4)),
     ),
 }
 

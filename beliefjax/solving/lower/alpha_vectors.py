@@ -6,9 +6,8 @@ It is part of point-based policy iteration (Ji et al., 2007); see `lower.policy_
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
-import jax
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
 from beliefjax.solving.budget import charged, reserve, work
 from beliefjax.solving.lower.controller import Controller
@@ -45,7 +44,6 @@ class AlphaVectorSet:
         self._dtype = np.float32 if single else np.float64
 
         self._index, self._table = BestAlphaIndex(), GrowingTable()
-        self._uploaded: dict[int, Array] = {}
         self.add(controller)
 
     def __len__(self) -> int:
@@ -83,13 +81,6 @@ class AlphaVectorSet:
         """A kernel must be compiled again whenever this changes."""
         return kernels.page_capacity(len(self)), self._dtype
 
-    def on_device(self) -> tuple[Pages, Float[Array, "node width"]]:
-        """The vectors as `kernels.best_successors` takes them. There must be one visible state."""
-        pages = self._index.pages(0)
-        if len(self) not in self._uploaded:
-            reserve(16 * pages.vectors.size)
-            # As in the pages, the first vectors are repeated to fill the last page.
-            values = np.resize(self.values, (pages.used * kernels.PAGE, self.values.shape[1]))
-            values = kernels.padded(values, len(pages.vectors) * kernels.PAGE)
-            self._uploaded = {len(self): jax.device_put(values)}
-        return pages, self._uploaded[len(self)]
+    def on_device(self) -> tuple[Pages, Float[np.ndarray, " width"]]:
+        """The vectors less their centre, and that centre. There must be one visible state."""
+        return self._index.pages(0), self._centres[0]

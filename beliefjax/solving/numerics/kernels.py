@@ -83,18 +83,19 @@ def best_vectors(
 
     Each page holds its vectors in the order of `interleaved`.
     """
-    return shard_rows(partial(_search_pages, groups=groups), queries, pages, used)
+    return shard_rows(partial(_search_pages, groups=groups), queries, pages, used).number
 
 
-def _search_pages(queries: Array, pages: Array, used: Array, groups: int) -> Array:
+def _search_pages(queries: Array, pages: Array, used: Array, groups: int) -> _Best:
     page_size = pages.shape[2]
-    numbers = interleaved(page_size, groups).astype("int32")
+    numbers = interleaved(page_size, groups).astype(queries.dtype)
 
     def search_page(page: Array, best: _Best) -> _Best:
         scores = einsum("qw,wv->qv", queries, pages[page]).reshape(len(queries), groups, -1)
-        # Two plain reductions are several times as fast as an argmax.
+        # Two plain reductions of floats are several times as fast as an argmax.
         score = scores.max(axis=2)
-        number = jnp.where(scores == score[..., None], numbers, 0).max(axis=2) + page * page_size
+        within_page = jnp.where(scores == score[..., None], numbers, 0).max(axis=2)
+        number = within_page.astype("int32") + page * page_size
         return _Best(
             score=jnp.maximum(score, best.score),
             number=jnp.where(score > best.score, number, best.number),
@@ -102,7 +103,7 @@ def _search_pages(queries: Array, pages: Array, used: Array, groups: int) -> Arr
 
     shape = (len(queries), groups)
     start = _Best(score=jnp.full(shape, -jnp.inf, queries.dtype), number=jnp.zeros(shape, "int32"))
-    return jax.lax.fori_loop(jnp.int32(0), used, search_page, start).number
+    return jax.lax.fori_loop(jnp.int32(0), used, search_page, start)
 
 
 @jit_small
@@ -112,25 +113,19 @@ def best_successors(
     emission: Float[Array, "row width"],
     pages: Float[Array, "page width vector"],
     used: Int[Array, ""],
-    values: Float[Array, "vector width"],
 ) -> tuple[Int[Array, " query"], Float[Array, " query"]]:
-    """The best vector and its value at each posterior predicted[i] * emission[j] * c.
+    """The best vector and its score at each posterior predicted[i] * emission[j] * c.
 
-    `rows` holds i, j and c. `pages` choose the vector, and the more precise `values` value it.
+    `rows` holds i, j and c.
     """
 
     def search(rows: _SuccessorRows, *tables: Array) -> tuple[Array, Array]:
-        predicted, emission, pages, used, values = tables
+        (belief, emission_row, scale), (predicted, emission, pages, used) = rows, tables
+        posteriors = gather(predicted, belief) * gather(emission, emission_row) * scale[:, None]
+        best = _search_pages(posteriors.astype(pages.dtype), pages, used, 1)
+        return best.number[:, 0], best.score[:, 0]
 
-        def posteriors(belief: Array, emission_row: Array, scale: Array) -> Array:
-            return gather(predicted, belief) * gather(emission, emission_row) * scale[:, None]
-
-        best = _search_pages(posteriors(*rows).astype(pages.dtype), pages, used, 1)[:, 0]
-        # Forming the posteriors again is faster than keeping them in float64.
-        beliefs = posteriors(*jax.lax.optimization_barrier(rows))
-        return best, (gather(values, best) * beliefs).sum(axis=1)
-
-    return shard_rows(search, rows, predicted, emission, pages, used, values)
+    return shard_rows(search, rows, predicted, emission, pages, used)
 
 
 @jit_small

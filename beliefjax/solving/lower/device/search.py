@@ -72,7 +72,7 @@ def best_vectors(
     """
     dtype = jnp.float32 if single else rows.dtype
     beliefs, page_size = points.belief.astype(dtype), pages.entries.shape[1]
-    places = jnp.arange(page_size, dtype="int32")
+    places = jnp.arange(page_size, dtype=dtype)
 
     def search_page(best: _Progress) -> _Progress:
         page = best.page.max()
@@ -80,14 +80,14 @@ def best_vectors(
         centre = centres[jnp.where(is_due, points.visible, 0).max()]
         vectors = (gather(rows, addresses.clip(0)) - centre).astype(dtype)
         scores = jnp.where(addresses == _NONE, -jnp.inf, einsum("pw,vw->pv", beliefs, vectors))
-        # Two plain reductions are several times as fast as an argmax.
+        # Two plain reductions of floats are several times as fast as an argmax.
         score = scores.max(axis=1)
         place = jnp.where(scores == score[:, None], places, page_size - 1).min(axis=1)
         is_better = is_due & (score >= best.score)
         return _Progress(
             page=jnp.where(is_due, pages.previous[page], best.page),
             score=jnp.where(is_better, score, best.score),
-            entry=jnp.where(is_better, page * page_size + place, best.entry),
+            entry=jnp.where(is_better, page * page_size + place.astype("int32"), best.entry),
         )
 
     last = gather(pages.last, points.visible)

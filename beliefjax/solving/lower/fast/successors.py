@@ -2,7 +2,8 @@
 
 There are two routes. Usually the host forms the posteriors, and `AlphaVectorSet` searches them. For
 a wide dense model with one visible state, a fused kernel does both. Only the predicted beliefs are
-then sent to the device, and those are fewer by a factor of the number of outcomes.
+then sent to the device, and those are fewer by a factor of the number of outcomes. That kernel's
+values, like its choices, are only as precise as the `AlphaVectorSet` was asked to be.
 
 It is part of the point-based backup (Pineau et al., 2003); see `solving.backup`.
 """
@@ -118,17 +119,23 @@ def _fused_chunks(
         matrix, parent = np.divmod(pair_keys[batch * size : (batch + 1) * size], points.size)
         predicted = grouped_product(points.belief[parent], matrix, model.factors.forward)
         rows = np.arange(edges.size)[members]
-        sums = _joint_sums(model, predicted, edge_prediction[rows], edges.branch[rows])
+        branch = edges.branch[rows]
+        sums = _joint_sums(model, predicted, edge_prediction[rows], branch, search.centre)
         possible = sums[:, 0] >= np.finfo(float).tiny
-        rows, probability, projections = rows[possible], sums[possible, 0], sums[possible, 1:]
-        keys = belief_keys(np.zeros_like(rows), projections / probability[:, None])
+        rows, probability = rows[possible], sums[possible, 0]
+        means = sums[possible, 1:] / probability[:, None]
+        at_centre, keys = means[:, 0], belief_keys(np.zeros_like(rows), means[:, 1:])
         emission_row = model.branches.emission_row[edges.branch[rows]]
 
         uploaded = jax.device_put(kernels.padded(predicted, size))
         for first in range(0, len(rows), size):
             part = slice(first, first + size)
             finish = search.start(
-                uploaded, edge_prediction[rows[part]], emission_row[part], probability[part]
+                uploaded,
+                edge_prediction[rows[part]],
+                emission_row[part],
+                probability[part],
+                at_centre[part],
             )
             yield _Chunk(
                 rows=rows[part], probability=probability[part], key=keys[part], finish=finish
@@ -137,14 +144,18 @@ def _fused_chunks(
 
 @charged(
     lambda sums, model, *_: work(
-        calls=30, entries=60 * len(sums), products=4 * sums.size * model.width
+        calls=30, entries=60 * len(sums), products=3 * sums.size * model.width
     )
 )
 def _joint_sums(
-    model: BlockModel, predicted: np.ndarray, prediction: np.ndarray, branch: np.ndarray
-) -> Float[np.ndarray, "edge 1+direction"]:
-    """Σ u and u @ key_directions for u = predicted[prediction] * emission, without forming u."""
-    directions = np.vstack([np.ones(model.width), model.key_directions.T])
+    model: BlockModel,
+    predicted: np.ndarray,
+    prediction: np.ndarray,
+    branch: np.ndarray,
+    centre: np.ndarray,
+) -> Float[np.ndarray, "edge 2+direction"]:
+    """Σ u, u · centre and u @ key_directions, without forming u = predicted * emission."""
+    directions = np.vstack([np.ones(model.width), centre, model.key_directions.T])
     sums = np.empty((len(branch), len(directions)))
     for _, members in groups(model.branches.action[branch]):
         rows, row = np.unique(model.branches.emission_row[branch[members]], return_inverse=True)
@@ -161,7 +172,7 @@ class _FusedSearch:
     def __init__(self, model: BlockModel, vectors: AlphaVectorSet, size: int) -> None:
         self._size, self._shape = size, vectors.values.shape
         self._emission = jax.device_put(model.factors.emission)
-        self._pages, self._values = vectors.on_device()
+        self._pages, self.centre = vectors.on_device()
 
     @charged(
         lambda _, self, __, prediction, *___: kernels.search_cost(len(prediction), *self._shape)
@@ -172,13 +183,13 @@ class _FusedSearch:
         prediction: Int[np.ndarray, " edge"],
         emission_row: Int[np.ndarray, " edge"],
         probability: Float[np.ndarray, " edge"],
+        at_centre: Float[np.ndarray, " edge"],
     ) -> Callable[[], BestNodes]:
         columns = (prediction, emission_row, 1 / probability)
         rows = tuple(kernels.padded(column, self._size) for column in columns)
-        node, value = kernels.best_successors(
-            rows, predicted, self._emission, *self._pages, self._values
-        )
+        node, score = kernels.best_successors(rows, predicted, self._emission, *self._pages)
         count, vector_count = len(prediction), self._shape[0]
         return lambda: BestNodes(
-            node=np.asarray(node)[:count] % vector_count, value=np.asarray(value)[:count]
+            node=np.asarray(node)[:count] % vector_count,
+            value=at_centre + np.asarray(score)[:count],
         )

@@ -56,7 +56,7 @@ def test_probabilities_nodes_and_keys_are_those_of_the_beliefs(compiled, precisi
         assert_allclose(successors.probability, probability, rtol=1e-12)
         assert_array_equal(successors.node != NO_NODE, possible)
         chosen = scores[np.arange(len(scores)), successors.node[possible]]
-        assert_allclose(successors.value[possible], chosen, rtol=1e-13)
+        assert_allclose(successors.value[possible], chosen, rtol=1e-13, atol=precision / 100)
         assert_allclose(chosen, scores.max(axis=1), rtol=1e-13, atol=precision)
         assert not successors.value[~possible].any()
         keys = model.keys(BeliefPoints(np.zeros(len(posteriors), int), posteriors))
