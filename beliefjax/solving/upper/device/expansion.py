@@ -230,12 +230,12 @@ def add_nodes(
         upper=q_upper.max(axis=1),
         lower=lower,
         informed=q_upper.max(axis=1),
-        reward=jnp.where(promising, rewards + problem.allowances.node, q_upper),
+        reward=jnp.where(promising, rewards, q_upper),
     )
     arrives = ends.real & (node >= graph.node_count) & (ends.row != NO_EDGE)
     target = jnp.where(ends.real, node, capacity)
     # The known bound may be that of the same belief, rounded in another way.
-    known = ends.upper + match.allowance + 2 * (problem.allowances.node + problem.allowances.point)
+    known = ends.upper + match.allowance + problem.allowances.point
     nodes = nodes._replace(
         upper=nodes.upper.at[target].min(known, mode="drop"),
         occupancy=nodes.occupancy.at[target].add(

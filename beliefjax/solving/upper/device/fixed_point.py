@@ -31,6 +31,9 @@ class SolveReport(NamedTuple):
     converged: Bool[Array, ""]
     sweeps: Int[Array, ""]
     occupancy_steps: Int[Array, ""]
+    total_occupancy: Float[Array, ""]
+    last_arrivals: Float[Array, ""]
+    """The mass that the last of those steps added."""
 
 
 class _Iteration(NamedTuple):
@@ -79,7 +82,7 @@ def solve_graph(
 
     policy = optimistic_policy(q_upper, nodes.lower).T
     start_mass = jnp.zeros_like(upper).at[:roots].set(root_probabilities)
-    occupancy, steps = _discounted_occupancy(graph.edges, policy, start_mass, most_steps)
+    occupancy, arrivals, steps = _discounted_occupancy(graph.edges, policy, start_mass, most_steps)
     nodes = nodes._replace(
         upper=upper, policy=policy, occupancy=occupancy, priority=occupancy * (upper - nodes.lower)
     )
@@ -88,6 +91,8 @@ def solve_graph(
         converged=change <= tolerance,
         sweeps=sweeps,
         occupancy_steps=steps,
+        total_occupancy=occupancy.sum(),
+        last_arrivals=arrivals.sum(),
     )
     return graph._replace(nodes=nodes), report
 
@@ -114,8 +119,8 @@ def _markov_chain(edges: GraphEdges, policy: Float[Array, "node action"]) -> tup
 
 def _discounted_occupancy(
     edges: GraphEdges, policy: Float[Array, "node action"], start: ByNode, most_steps: Array
-) -> tuple[ByNode, Int[Array, ""]]:
-    """Σ_t start (γ P_π)^t, until a step adds little at any node; and the number of steps."""
+) -> tuple[ByNode, ByNode, Int[Array, ""]]:
+    """Σ_t start (γ P_π)^t, until a step adds little at any node; its last term; and that t."""
     chain, size = _markov_chain(edges, policy)
 
     def advance(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -132,8 +137,7 @@ def _discounted_occupancy(
         occupancy, mass, steps = state
         return (mass > _OCCUPANCY_TOLERANCE * occupancy).any() & (steps < most_steps)
 
-    occupancy, _, steps = jax.lax.while_loop(unfinished, advance, (start, start, jnp.int32(0)))
-    return occupancy, steps
+    return jax.lax.while_loop(unfinished, advance, (start, start, jnp.int32(0)))
 
 
 @donating(1)
@@ -158,8 +162,7 @@ def iterate_policies(problem: Problem, graph: Graph, tolerance: Float[Array, ""]
     values = jax.lax.while_loop(unfinished, improve, start).values
     image = maximum(q_values(graph, values))
     # The weights are rounded, so they may add up to a little more than the discount.
-    excess = (allowances.node + allowances.edge + 2 * allowances.point) / allowances.lipschitz
-    modulus = problem.model.discount * (1 + excess)
+    modulus = problem.model.discount * (1 + 2 * allowances.point / allowances.lipschitz)
     shift = (image - values).max().clip(0) / (1 - modulus) + allowances.edge
     is_proved = (modulus < 1) & (image + shift < nodes.upper)
     return graph._replace(

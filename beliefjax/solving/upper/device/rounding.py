@@ -8,7 +8,7 @@ A stored belief is taken as exact: V* is positively homogeneous, so it need not 
 bound on the value of any policy in any state, |V*(x) − V*(y)| <= L ‖x − y‖₁. So
 
 - a table that beliefs multiply is moved outward, entry by entry, by the error of that product;
-- a node's rewards gain L times the relative error of its posteriors and of the sum over them;
+- an action's reward gains L times the relative error of its posteriors and of the sum over them;
 - an edge's offset gains L times the error of its remainder and of the sum over its terms.
 """
 
@@ -31,27 +31,48 @@ class Allowances(NamedTuple):
 
     lipschitz: Float[Array | np.ndarray, ""]
     """L, which also bounds |V*|."""
-    node: Float[Array | np.ndarray, ""]
     edge: Float[Array | np.ndarray, ""]
+    """For an edge's offset."""
     point: Float[Array | np.ndarray, ""]
-    """For a belief that is rounded and normalised as it crosses to or from the host."""
+    """For a belief that is computed or normalised again, and so rounded in another way."""
 
     @staticmethod
     def of(model: BlockModel, bounds: InitialBounds) -> "Allowances":
         """On the host."""
-        assert model.device is not None
-        largest = np.maximum(np.abs(bounds.corners).max(), np.abs(bounds.worst).max())
-        lipschitz = largest * (1 + relative_error(model.width))
+        lipschitz = _lipschitz_by_block(model, bounds).max()
         return Allowances(
             lipschitz=lipschitz,
-            node=lipschitz * relative_error(model.device.forward.terms + model.most_branches),
             # The belief, the combination of points and the remainder each have a mass of up to 1.
             edge=lipschitz * relative_error(3 * CANDIDATES),
-            point=lipschitz * relative_error(model.width),
+            point=lipschitz * relative_error(4 * model.width + model.most_branches),
         )
 
 
-def relative_error(terms: int) -> float:
+def backup_allowances(
+    model: BlockModel, bounds: InitialBounds
+) -> Float[np.ndarray, "block action"]:
+    """What each action's reward gains.
+
+    Zeros add no error, so a posterior's is that of its transition matrix's fullest column. In a
+    sparse model that is long only on the way into a final block, whose values are often 0.
+    """
+    branches, entries = model.branches, model.factors.stacked.tocoo()
+    column = entries.row.astype(int) // model.width * model.width + entries.col
+    terms = np.bincount(column, minlength=entries.shape[0]).reshape(-1, model.width).max(axis=1)
+    lipschitz = _lipschitz_by_block(model, bounds)
+    posteriors = np.zeros((model.blocks, model.actions))
+    errors = relative_error(terms[branches.matrix]) * lipschitz[branches.target]
+    np.maximum.at(posteriors, (branches.source, branches.action), errors)
+    return posteriors + relative_error(model.most_branches) * lipschitz.max()
+
+
+def _lipschitz_by_block(model: BlockModel, bounds: InitialBounds) -> Float[np.ndarray, " block"]:
+    largest = np.maximum(np.abs(bounds.corners), np.abs(bounds.worst)).max(axis=1)
+    # A belief's mass may exceed 1 by its rounding.
+    return largest.reshape(-1, model.blocks).max(axis=0) * (1 + relative_error(model.width))
+
+
+def relative_error(terms: int | np.ndarray) -> float | np.ndarray:
     """That of a sum of so many products on the device, as a share of the sum of their sizes."""
     return (terms + _SPARE_OPERATIONS) * float(np.finfo(device_float()).eps)
 

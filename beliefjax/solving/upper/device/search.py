@@ -31,7 +31,7 @@ from beliefjax.solving.upper.device import expansion, fixed_point, tables
 from beliefjax.solving.upper.device.expansion import NO_EDGE, Chunk
 from beliefjax.solving.upper.device.interpolation import index_points
 from beliefjax.solving.upper.device.queues import Queue, top_rows
-from beliefjax.solving.upper.device.rounding import Allowances
+from beliefjax.solving.upper.device.rounding import Allowances, backup_allowances, relative_error
 from beliefjax.solving.upper.lp_interpolation import packing_entries
 from beliefjax.solving.upper.priorities import MAX_OCCUPANCY_STEPS, NodeSummary, WeightedPoints
 
@@ -44,7 +44,7 @@ _FIRST_EDGES_PER_NODE = 128
 _SWEEPS_BEFORE_POLICY_ITERATION = 200
 
 
-def _node_capacity(present: int, needed: int, bytes_each: int) -> int:
+def _next_capacity(present: int, needed: int, bytes_each: int) -> int:
     """A power of two that holds so many nodes."""
     if needed <= present:
         return present
@@ -61,17 +61,14 @@ class DeviceSearch:
     def __init__(self, model: BlockModel, bounds: InitialBounds, lower: VectorSet) -> None:
         self._model, self._problem = model, tables.Problem.of(model, bounds)
         self._allowances = Allowances.of(model, bounds)
+        self._each_step = backup_allowances(model, bounds).max() + self._allowances.edge
         self._graph = tables.empty_graph(self._problem)
         self._dtype = self._problem.reward.dtype
         self.node_count = self.edge_count = 0
-        self.value, self._gap = np.inf, np.inf
+        self.value, self.rounding, self._gap = np.inf, 0.0, np.inf
+        self._real_rows = 0
+        """How many rows of the latest chunk are not padding."""
         self._add(model.roots, np.full(model.roots.size, np.inf), lower, may_merge=False)
-
-    @property
-    def rounding(self) -> float:
-        """About how much of `value` is an allowance for rounding."""
-        _, node, edge, point = self._allowances
-        return float(node + edge + point) / self._model.error_per_step(1)
 
     @property
     def greatest_priority(self) -> float:
@@ -169,7 +166,7 @@ class DeviceSearch:
             per_node = min(most_edges, 1 + 5 * self.edge_count // (4 * self.node_count))
         # The index of points and the kernels' own arrays take about as much again.
         size_per_node = 2 * (node_bytes + per_node * edge_bytes)
-        node_capacity = _node_capacity(self._node_capacity, needed_nodes, size_per_node)
+        node_capacity = _next_capacity(self._node_capacity, needed_nodes, size_per_node)
         edges = max(needed_edges, per_node * node_capacity)
         if node_capacity == self._node_capacity:
             edges = max(edges, 4 * self._edge_capacity)
@@ -297,5 +294,10 @@ class DeviceSearch:
                 self._graph, self._problem.root_probabilities, tolerance, most_sweeps, most_steps
             )
         report = jax.device_get(report)
-        self.value = float(model.root_probabilities @ report.root_upper + self._allowances.point)
+        # The roots too were rounded, on their way to the device.
+        self.value = float(model.root_probabilities @ report.root_upper + self._allowances.edge)
+        # Each visit to a node adds a step's allowance, and the initial bounds add theirs once.
+        visits = report.total_occupancy + report.last_arrivals / model.error_per_step(1)
+        initial = relative_error(model.width) * self._allowances.lipschitz
+        self.rounding = float(visits * self._each_step + initial)
         return report

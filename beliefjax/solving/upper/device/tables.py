@@ -18,7 +18,7 @@ from beliefjax.solving.momdp.block_model import BlockModel
 from beliefjax.solving.momdp.device_model import DeviceModel, expectations, to_device
 from beliefjax.solving.momdp.layout import BeliefPoints
 from beliefjax.solving.numerics.grouped_product import grouped_product
-from beliefjax.solving.upper.device.rounding import Allowances, rounded_up
+from beliefjax.solving.upper.device.rounding import Allowances, backup_allowances, rounded_up
 from beliefjax.solving.upper.lp_interpolation import CANDIDATES
 
 _KEY_DIRECTIONS = 4
@@ -55,7 +55,7 @@ class Problem(NamedTuple):
     bounds: DeviceBounds
     allowances: Allowances
     reward: Float[Array, "block action width"]
-    """Rounded up."""
+    """Rounded up, and with the allowance for a backup."""
     branch_probability: Float[Array, "block slot width"]
     """P(outcome | state, action) for each branch of a block, to tell which edges are possible."""
     key_directions: Float[Array, "direction width"]
@@ -66,9 +66,10 @@ class Problem(NamedTuple):
     def of(model: BlockModel, bounds: InitialBounds) -> "Problem":
         """Upload what the model and the bounds have not."""
         assert model.device is not None
+        reward = model.reward.swapaxes(1, 2) + backup_allowances(model, bounds)[..., None]
         tables = {
             "allowances": Allowances.of(model, bounds),
-            "reward": rounded_up(model.reward.swapaxes(1, 2), model.width + model.most_branches),
+            "reward": rounded_up(reward, model.width + model.most_branches),
             "branch_probability": _branch_probabilities(model),
             "key_directions": np.random.default_rng(0).uniform(
                 -1, 1, (_KEY_DIRECTIONS, model.width)
