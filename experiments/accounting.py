@@ -15,6 +15,7 @@ This reaches into JAX's internals. tests/scale/test_accounting.py fails if they 
 """
 
 import ctypes
+import gc
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -113,6 +114,7 @@ class Account:
 @contextmanager
 def accounting(round_ends_with: str | None = None) -> Iterator[Account]:
     """Account for the block, in all threads. A launch of the kernel so named ends a round."""
+    gc.collect()
     account = Account(_resident_before=_resident_bytes())
     hooks = _Hooks(account, round_ends_with)
     with ExitStack() as stack:

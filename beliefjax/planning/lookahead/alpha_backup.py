@@ -76,6 +76,10 @@ def alpha_backup(
 
 def _value_function(q: FactoredQ, prune: Prune) -> Metered[Vectors]:
     """U = max_a Q(·, a), as one pruned set."""
+    if not any(q.sets):
+        # A solved policy's vectors come so, and may be very many.
+        yield from _stop_if_too_large(q.linear.size)
+        return (yield from _pruned(q.linear, prune))
     by_action: list[Vectors] = []
     for linear, sets in zip(q.linear, q.sets, strict=True):
         if sets:
