@@ -4,22 +4,25 @@ The estimators are importance sampling, the direct method, doubly robust estimat
 importance sampling.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
+from jax.tree_util import Partial
 
+from beliefjax.compute.streams import Stream
 from beliefjax.data.log import Unread
 from beliefjax.offline.bounds.betting import betting_interval
 from beliefjax.offline.bounds.manski import manski_bounds, model_based_manski_bounds
 from beliefjax.offline.bounds.ranges import RewardRanges
 from beliefjax.offline.bounds.sensitivity import PolicyProbabilities, SensitivityAnalysis
+from beliefjax.offline.data.columns import Column, is_compilable
 from beliefjax.offline.data.dataset import Dataset
 from beliefjax.offline.data.setting import Mask, Table
-from beliefjax.offline.data.targets import Target
-from beliefjax.offline.data.transitions import Column, Transitions
+from beliefjax.offline.data.targets import Target, TargetProbabilities
+from beliefjax.offline.data.transitions import Transitions
 from beliefjax.offline.diagnostics import assumptions, warnings
 from beliefjax.offline.diagnostics.identification import Identification, identify
 from beliefjax.offline.diagnostics.markov_test import history_predicts
@@ -112,7 +115,9 @@ class Evaluator:
     def _with_interval(self, draws: Scalar) -> Estimate:
         summary = self.dataset.summary
         origin = (self.level, self.dataset.seed, self.resamples, *summary.fingerprint.tolist())
-        return Estimate.of(np.asarray(draws), origin, ordering=int(summary.ordering))
+        # The device draws other resamples than the host.
+        ordering = int(summary.ordering) if self.dataset.device is None else ~int(summary.ordering)
+        return Estimate.of(np.asarray(draws), origin, ordering=ordering)
 
     def _bounds(self, identification: Identification) -> _Bounds:
         dataset, overlap = self.dataset, identification.overlap
@@ -155,17 +160,13 @@ class Evaluator:
         return betting_interval(self.dataset, self.ranges, identification.log_ratios, self.level)
 
     def _sensitivity(self, target: Target) -> SensitivityAnalysis:
-        dataset, propensities = self.dataset, self._propensities
-
-        def probabilities(piece: Transitions) -> PolicyProbabilities:
-            probability = target.on(piece).of_logged_action
-            if dataset.censoring is not None:
-                probability = probability * piece.at_previous(
-                    dataset.continuation_weights(piece)
-                ).clip(1)
-            return PolicyProbabilities(piece, target=probability, propensity=propensities(piece))
-
-        return SensitivityAnalysis(dataset.pieces.map(probabilities), dataset.discounts)
+        dataset, pieces = self.dataset, self.dataset.pieces
+        of_piece = Partial(_probabilities, target.on, self._propensities, dataset.continuation)
+        if dataset.device is None or not is_compilable(of_piece):
+            return SensitivityAnalysis(pieces.map(of_piece), dataset.discounts)
+        # The host has not computed these columns, and need not unless the analysis is asked for.
+        lazily = Stream(partial(map, of_piece, pieces), pieces.count, pieces.shared)
+        return SensitivityAnalysis(lazily, dataset.discounts)
 
     # Warnings and assumptions
 
@@ -262,3 +263,15 @@ class Evaluator:
     @cached_property
     def _history_predicts(self) -> dict[str, bool | None]:
         return history_predicts(self._sample, _MARKOV_TEST_DECISIONS)
+
+
+def _probabilities(
+    target: Callable[[Transitions], TargetProbabilities],
+    propensities: Column,
+    continuation: Column | None,
+    piece: Transitions,
+) -> PolicyProbabilities:
+    probability = target(piece).of_logged_action
+    if continuation is not None:
+        probability = probability * piece.at_previous(continuation(piece)).clip(1)
+    return PolicyProbabilities(piece, target=probability, propensity=propensities(piece))

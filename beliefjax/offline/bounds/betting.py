@@ -19,9 +19,10 @@ import scipy.optimize
 import scipy.special
 
 from beliefjax.offline.bounds.ranges import RewardRanges
+from beliefjax.offline.data.columns import Column
 from beliefjax.offline.data.dataset import Dataset
 from beliefjax.offline.data.mergeable import QuantileSketch
-from beliefjax.offline.data.transitions import Column, Transitions
+from beliefjax.offline.data.transitions import Transitions
 from beliefjax.stats.estimates import Interval
 
 _STAKES = np.append(0.5 ** np.arange(1, 11), [0.75, 0.95])
@@ -48,7 +49,7 @@ def betting_interval(
             QuantileSketch.of((weights * (high - best)).astype(np.float32)),
         )
 
-    above_low, below_high = dataset.total(weighted_margins)
+    above_low, below_high = dataset.total_on_host(weighted_margins)
     error_rate = (1 - level) / 2
     lower = low + betting_lower_bound(above_low, error_rate)
     upper = high - betting_lower_bound(below_high, error_rate)

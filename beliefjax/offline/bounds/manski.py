@@ -17,12 +17,14 @@ import numpy as np
 from jaxtyping import Float
 
 from beliefjax.offline.bounds.ranges import Range, RewardRanges
+from beliefjax.offline.data.columns import Column
 from beliefjax.offline.data.dataset import Dataset
 from beliefjax.offline.data.edges import TERMINAL
 from beliefjax.offline.data.mergeable import TINY
 from beliefjax.offline.data.setting import Mask, Table
-from beliefjax.offline.data.transitions import Column, Transitions
-from beliefjax.offline.estimators.bootstrap import Resampled, ToWeigh, bootstrap
+from beliefjax.offline.data.transitions import Transitions
+from beliefjax.offline.estimators.bootstrap import Resampled, bootstrap
+from beliefjax.offline.estimators.summands import ToWeigh
 from beliefjax.offline.nuisance.empirical_mdp import EmpiricalMDP
 from beliefjax.stats.estimates import Interval
 

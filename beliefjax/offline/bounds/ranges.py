@@ -43,7 +43,7 @@ class RewardRanges:
             reward=_as_range("reward", reward), returns=_as_range("return", returns)
         )
         if np.isfinite([ranges.reward, ranges.returns]).any():
-            dataset.total(ranges.check_piece)
+            dataset.total_on_host(ranges.check_piece)
         return ranges
 
     def check_piece(self, piece: Transitions) -> None:

@@ -24,7 +24,7 @@ from jaxtyping import Float, Int
 
 from beliefjax.compute.streams import Stream
 from beliefjax.errors import InputError
-from beliefjax.offline.data.mergeable import MIN_LOG_SCALE, ScaledSum
+from beliefjax.offline.data.mergeable import MIN_LOG_SCALE, ScaledSum, merge
 from beliefjax.offline.data.transitions import PerDecision, PerStep, Transitions
 from beliefjax.offline.estimators.weighting import log_importance_ratios
 from beliefjax.stats.estimates import Interval
@@ -133,7 +133,7 @@ def _maximise_weighted_means(
         return ScaledSum(log_scale, numerator), ScaledSum(log_scale, denominator)
 
     while rising.any():
-        numerator, denominator = pieces.map_reduce(weighted_sums)
+        numerator, denominator = pieces.map_reduce(weighted_sums, merge=merge)
         means = numerator.scaled / np.where(denominator.scaled > 0, denominator.scaled, 1)
         rising &= means > best
         best[rising] = means[rising]

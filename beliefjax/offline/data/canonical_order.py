@@ -51,19 +51,19 @@ class _Projection:
 
     def __init__(self, piece: "Transitions") -> None:
         self.piece = piece
-        self._factors = (1 + _uniforms(np.arange(piece.shape.steps), salt=0)).take(piece.time)
+        self._factors = 1 + _uniforms(np.arange(piece.shape.steps), salt=0)
 
     def of_column(self, role: str) -> Keys:
         """That of a column mapped onto [0, 1], with −1 where it is empty; 0 if there is none."""
-        column = self.piece.columns.get(role)
-        if column is None or not len(column):
-            return np.zeros(len(self.piece.lengths))
-        least, greatest = np.fmin.reduce(column), np.fmax.reduce(column)
-        rescaled = column - least
+        piece = self.piece
+        if role not in piece.log.columns or not piece.decisions:
+            return np.zeros(len(piece.lengths))
+        column = piece.stored(role)
+        least, greatest = float(np.fmin.reduce(column)), float(np.fmax.reduce(column))
+        rescaled = np.subtract(column, least, dtype=float)
         rescaled /= greatest - least or 1
         rescaled[np.isnan(rescaled)] = -1
-        rescaled *= self._factors
-        return self.piece.episode_sums(rescaled)
+        return piece.episode_sums(piece.times_by_step(self._factors, rescaled))
 
     def of_symbols(self, state_colours: np.ndarray, action_colours: np.ndarray) -> Keys:
         """That of the states and actions, and of the state at which a record is censored."""
@@ -71,8 +71,7 @@ class _Projection:
         codes = _uniforms(state_colours, salt=1).take(piece.state)
         codes += _uniforms(action_colours, salt=2).take(piece.action)
         codes[piece.censored_decisions] += _uniforms(state_colours, salt=3)[piece.censored_state]
-        codes *= self._factors
-        return piece.episode_sums(codes)
+        return piece.episode_sums(piece.times_by_step(self._factors, codes))
 
 
 def _signatures(projection: _Projection, keys: Keys) -> list[Signatures]:

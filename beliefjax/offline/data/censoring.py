@@ -20,6 +20,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
+from beliefjax.compute.arrays import array_namespace
+from beliefjax.offline.data.columns import Column, Piece, Values
 from beliefjax.offline.data.edges import TERMINAL, Edges
 from beliefjax.offline.data.mergeable import TINY, group_totals
 from beliefjax.offline.data.setting import TableShape
@@ -81,3 +83,11 @@ def fit_censoring(edges: Edges, counts: ByEdge, shape: TableShape) -> Censoring:
         certain=certain,
         shows_next_state=bool(shows_next_state),
     )
+
+
+def with_censoring(continuation: Column | None, piece: Piece, log_ratios: Values) -> Values:
+    """Add to log ρ_t what makes the ratios' product W_t C_t, given the column of 1 / (1 − h)."""
+    if continuation is None:
+        return log_ratios
+    xp = array_namespace(log_ratios)
+    return log_ratios + xp.log(piece.at_previous(continuation(piece)).clip(1))

@@ -4,15 +4,15 @@ Importance sampling and the other off-policy estimators read this; see `offline.
 """
 
 import zlib
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
-from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jax.tree_util import Partial
+from jaxtyping import Bool, Float, Int, PyTree
 
 from beliefjax.compute.streams import Spool, Stream
 from beliefjax.data.log import Log, names, select_episodes
@@ -20,26 +20,19 @@ from beliefjax.data.matching import indexed_by_model
 from beliefjax.data.streamed import StreamedLog, concatenate, in_memory
 from beliefjax.model.pomdp import POMDP
 from beliefjax.offline.data.censoring import Censoring, fit_censoring
+from beliefjax.offline.data.columns import Column, Piece, Values, cached_per_piece, looked_up
 from beliefjax.offline.data.edges import Edges, EdgeTotals
-from beliefjax.offline.data.mergeable import KeyedSums
-from beliefjax.offline.data.setting import Setting, Table
+from beliefjax.offline.data.mergeable import KeyedSums, merge
+from beliefjax.offline.data.setting import MAX_CELLS, Setting, Table
 from beliefjax.offline.data.transitions import FOLDS, PerDecision, PieceId, Transitions
+from beliefjax.offline.device.passes import DeviceLog, capacity
+from beliefjax.offline.device.route import suits_device
 
 T = TypeVar("T")
 
 _SMALL_PROPENSITY = 0.01
-
-
-def cached_per_piece(function: Callable[[Transitions], T]) -> Callable[[Transitions], T]:
-    """Cache each result while its piece is in memory: for one pass, or for good if it is alone."""
-    cache: WeakKeyDictionary[Transitions, T] = WeakKeyDictionary()
-
-    def cached(piece: Transitions) -> T:
-        if piece not in cache:
-            cache[piece] = function(piece)
-        return cache[piece]
-
-    return cached
+_KEYS_PER_DECISION = 16
+"""The device finds the edges in a table of all that are possible, if it has at most so many."""
 
 
 class LogSummary(NamedTuple):
@@ -51,6 +44,8 @@ class LogSummary(NamedTuple):
     """The number of episodes that had not ended at the last step of the longest record."""
     small_propensities: Int[np.ndarray, " state"]
     """The number of propensities under 0.01 in each state."""
+    certain_actions: int
+    """The number of propensities of 1."""
     fingerprint: Float[np.ndarray, " 3"]
     """It differs between logs of other episodes, and between ways of cutting one into pieces."""
     ordering: int
@@ -62,27 +57,63 @@ class LogSummary(NamedTuple):
         piece.check_entries()
         episodes_by_length = np.bincount(piece.lengths, minlength=piece.shape.steps + 1)
         at_least_that_long = episodes_by_length[::-1].cumsum()[::-1]
-        propensity = piece.columns.get("propensity")
-        is_small = slice(0) if propensity is None else propensity < _SMALL_PROPENSITY
+        small_propensities, certain_actions = np.zeros(piece.shape.states, int), 0
+        if "propensity" in piece.log.columns:
+            propensity = piece.stored("propensity")
+            certain_actions = int(np.count_nonzero(propensity == 1))
+            if (is_small := propensity < np.float64(_SMALL_PROPENSITY)).any():
+                small_propensities = piece.bin_counts(piece.state[is_small], piece.shape.states)
         episodes, steps = np.arange(len(piece.lengths), dtype=float), piece.shape.steps
         truncated = False if piece.log.truncated is None else piece.log.truncated
         return LogSummary(
             decisions_per_step=at_least_that_long[1:],
             censored_after_step=np.bincount(piece.lengths[piece.censored] - 1, minlength=steps),
             outlasting=int(np.sum(truncated & (piece.log.lengths == steps))),
-            small_propensities=np.bincount(piece.state[is_small], minlength=piece.shape.states),
-            fingerprint=np.array([1, len(piece.time), piece.returns @ episodes]),
+            small_propensities=small_propensities,
+            certain_actions=certain_actions,
+            fingerprint=np.array([1, piece.decisions, piece.returns @ episodes]),
             ordering=zlib.crc32(piece.shuffled.data),
         )
 
 
-def _sum_by_edge_and_fold(piece: Transitions) -> KeyedSums:
+def _totals_by_fold(edge_of: Column, piece: Piece, *, edges: int) -> EdgeTotals:
+    bins, size = piece.fold * edges, FOLDS * edges
+    bins += edge_of(piece)
+    return EdgeTotals(
+        counts=piece.bin_counts(bins, size).reshape(FOLDS, edges),
+        rewards=piece.bin_sums(bins, piece.reward, size).reshape(FOLDS, edges),
+    )
+
+
+def _totals_on_own_edges(piece: Transitions) -> KeyedSums:
     keys, edge = piece.edges
-    bins, size = piece.fold * len(keys), FOLDS * len(keys)
-    bins += edge
-    counts = np.bincount(bins, minlength=size).reshape(FOLDS, len(keys))
-    rewards = np.bincount(bins, piece.reward, size).reshape(FOLDS, len(keys))
-    return KeyedSums(keys=keys, sums=np.stack(EdgeTotals(counts=counts, rewards=rewards)))
+    totals = _totals_by_fold(lambda _: edge, piece, edges=len(keys))
+    return KeyedSums(keys=keys, sums=np.stack(totals))
+
+
+def _edge_sums(edge_of: Column, column: Column, piece: Piece, *, edges: int) -> PyTree:
+    edge = edge_of(piece)
+    return jax.tree.map(lambda values: piece.bin_sums(edge, values, edges), column(piece))
+
+
+def _edge_key(piece: Piece) -> Values:
+    return piece.edge_key
+
+
+def _occurring_keys(piece: Piece) -> Values:
+    return piece.bin_counts(piece.edge_key, piece.shape.edges) > 0
+
+
+def _edge_among(all_keys: Int[np.ndarray, " edge"], piece: Transitions) -> np.ndarray:
+    keys, edge = piece.edges
+    return edge if len(keys) == len(all_keys) else np.searchsorted(all_keys, keys)[edge]
+
+
+class _EdgeSums(NamedTuple):
+    """The log's distinct edges with their totals by fold, and each decision's index among them."""
+
+    totals: KeyedSums
+    edge_of: Column
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +126,7 @@ class Dataset(Setting):
 
     episodes: int
     pieces: Stream[Transitions]
+    may_use_device: bool = field(default=False, kw_only=True)
 
     @staticmethod
     def of(setting: Setting, stream: StreamedLog, model: POMDP | None = None) -> "Dataset":
@@ -110,7 +142,12 @@ class Dataset(Setting):
             return Transitions.within(setting, replace(log, **labels), piece_id)
 
         pieces = stream.pieces.map(transitions, range(stream.pieces.count))
-        return Dataset(**setting.inherited(setting.log), episodes=stream.episodes, pieces=pieces)
+        return Dataset(
+            **setting.inherited(setting.log),
+            episodes=stream.episodes,
+            pieces=pieces,
+            may_use_device=True,
+        )
 
     @staticmethod
     def single(whole: Transitions) -> "Dataset":
@@ -124,9 +161,25 @@ class Dataset(Setting):
         _ = self.censoring
         return self
 
-    def total(self, summarise: Callable[[Transitions], T]) -> T:
-        """Make one pass, and add up the summaries of all pieces of all processes, leaf by leaf."""
-        return self.pieces.map_reduce(summarise)
+    @cached_property
+    def device(self) -> DeviceLog | None:
+        """The log on the device, if its passes are to run there."""
+        decisions = int(self.summary.decisions_per_step.sum())
+        is_suited = self.may_use_device and suits_device(self.pieces, self.episodes, decisions)
+        return DeviceLog(self.pieces) if is_suited else None
+
+    def total(self, summarise: Callable[..., T], *arguments: PyTree, **static: Hashable) -> T:
+        """Make one pass, and add up `summarise(*arguments, piece, **static)` over all processes.
+
+        It may be compiled, so it must be a module's own function, written for NumPy and for JAX.
+        """
+        if self.device is None:
+            return self.total_on_host(partial(summarise, *arguments, **static))
+        return self.device.total(summarise, *arguments, **static)
+
+    def total_on_host(self, summarise: Callable[[Transitions], T]) -> T:
+        """A pass in NumPy and float64, which may refuse the log."""
+        return self.pieces.map_reduce(summarise, merge=merge)
 
     def cached_on_disk(self, function: Callable[[Transitions], T]) -> Callable[[Transitions], T]:
         """`cached_per_piece` for costly results: the first pass stores them for the later ones."""
@@ -155,7 +208,7 @@ class Dataset(Setting):
                 view = select_episodes(piece.log, episodes, piece.lengths[episodes])
                 # Concatenating copies the rows, so that the rest of the piece can be freed.
                 logs.append(concatenate([view]))
-                remaining -= len(piece.time)
+                remaining -= piece.decisions
                 if remaining <= 0:
                     break
             return logs
@@ -168,7 +221,7 @@ class Dataset(Setting):
     @cached_property
     def summary(self) -> LogSummary:
         """That of the whole log."""
-        return self.total(LogSummary.of)
+        return self.total_on_host(LogSummary.of)
 
     @property
     def shortest_episode(self) -> int:
@@ -184,47 +237,59 @@ class Dataset(Setting):
             return None
         return fit_censoring(self.edges, self.edge_totals().counts, self.shape)
 
-    def continuation_weights(self, piece: Transitions) -> PerDecision:
+    @cached_property
+    def continuation(self) -> Column | None:
         """1 / (1 − h) after each decision, for the hazard h; 0 where the record is censored."""
-        if self.censoring is None:
-            return np.ones(len(piece.time))
-        return self.censoring.weights[self.edge_of(piece)]
+        return None if self.censoring is None else looked_up(self.censoring.weights, self.edge_of)
 
-    def with_censoring(self, piece: Transitions, log_ratios: PerDecision) -> PerDecision:
-        """Add to log ρ_t what makes the ratios' product W_t C_t, for the censoring weight C_t."""
-        if self.censoring is None:
-            return log_ratios
-        return log_ratios + np.log(piece.at_previous(self.continuation_weights(piece)).clip(1))
+    def continuation_weights(self, piece: Transitions) -> PerDecision:
+        """That column on one piece; 1 if no record is censored."""
+        return np.ones(piece.decisions) if self.continuation is None else self.continuation(piece)
 
     def certainly_censored(self, piece: Transitions) -> Bool[np.ndarray, " decision"]:
         """The decisions after which every record like theirs is censored."""
         if self.censoring is None:
-            return np.zeros(len(piece.time), bool)
+            return np.zeros(piece.decisions, bool)
         return self.censoring.certain[self.edge_of(piece)]
 
     @cached_property
-    def _sums_by_edge(self) -> KeyedSums:
-        return self.total(_sum_by_edge_and_fold)
+    def _by_edge(self) -> _EdgeSums:
+        decisions = self.summary.decisions_per_step.sum()
+        if self.device is None or self.shape.edges > min(_KEYS_PER_DECISION * decisions, MAX_CELLS):
+            sums = self.total_on_host(_totals_on_own_edges)
+            return _EdgeSums(sums, edge_of=partial(_edge_among, sums.keys))
+        keys = np.flatnonzero(self.total(_occurring_keys))
+        edge_of_key = np.zeros(self.shape.edges, np.int32)
+        edge_of_key[keys] = np.arange(len(keys))
+        edge_of = looked_up(edge_of_key, Partial(_edge_key))
+        totals = np.stack(self.total(_totals_by_fold, edge_of, edges=capacity(len(keys))))
+        return _EdgeSums(KeyedSums(keys=keys, sums=totals[..., : len(keys)]), edge_of)
 
     @cached_property
     def edges(self) -> Edges:
         """The distinct edges of the whole log."""
-        return Edges.of(self._sums_by_edge.keys, self.shape)
+        return Edges.of(self._by_edge.totals.keys, self.shape)
 
     def edge_totals(self, without_fold: int | None = None) -> EdgeTotals:
         """The totals on `edges`, over all episodes or over those outside one fold."""
-        by_fold = self._sums_by_edge.sums
+        by_fold = self._by_edge.totals.sums
         totals = sum(by_fold[:, fold] for fold in range(FOLDS) if fold != without_fold)
         return EdgeTotals(*np.asarray(totals))
 
-    def edge_of(self, piece: Transitions) -> Int[np.ndarray, " decision"]:
-        """The index of each decision of a piece among `edges`."""
-        all_keys = self._sums_by_edge.keys
-        keys, edge = piece.edges
-        return edge if len(keys) == len(all_keys) else np.searchsorted(all_keys, keys)[edge]
+    @property
+    def edge_of(self) -> Column:
+        """The index of each decision among `edges`."""
+        return self._by_edge.edge_of
+
+    def edge_sums(self, column: Column) -> PyTree:
+        """The sum on each of the `edges` of a column, which may give a pytree of values."""
+        edges = len(self.edges.cell)
+        size = edges if self.device is None else capacity(edges)
+        sums = self.total(_edge_sums, self.edge_of, column, edges=size)
+        return jax.tree.map(lambda leaf: leaf[:edges], sums)
 
     @cached_property
     def counts(self) -> Table:
         """The number of decisions in each cell."""
-        counts = EdgeTotals(*self._sums_by_edge.sums).counts.sum(axis=0)
+        counts = EdgeTotals(*self._by_edge.totals.sums).counts.sum(axis=0)
         return np.bincount(self.edges.cell, counts, self.checked_table_size()).reshape(self.shape)

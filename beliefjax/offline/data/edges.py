@@ -10,21 +10,18 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from beliefjax.offline.data.columns import Values
 from beliefjax.offline.data.setting import TableShape
 
 TERMINAL = -1
 """The next state of a decision that ends its episode, or is the horizon's last."""
 
 
-def edge_keys(
-    cell: Int[np.ndarray, " n"],
-    next_state: Int[np.ndarray, " n"],
-    censored: Int[np.ndarray, " index"],
-    shape: TableShape,
-) -> Int[np.ndarray, " n"]:
+def edge_keys(cell: Values, next_state: Values, is_censored: Values, shape: TableShape) -> Values:
     """Encode each edge as one integer, given which are censored. The keys sort by step first."""
-    keys = cell * (2 * shape.states + 1) + next_state + 1
-    keys[censored] += shape.states
+    keys = cell * (2 * shape.states + 1)
+    keys += next_state
+    keys += 1 + is_censored * np.int32(shape.states)
     return keys
 
 

@@ -1,18 +1,32 @@
 """Mergeable summaries: adding those of two pieces of a log gives the summary of both."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from operator import add
+from typing import TypeVar
 
+import jax
 import numpy as np
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
 from beliefjax.compute.ragged import unique_counts
 
-MIN_LOG_SCALE = -1e300
-"""It stands in for log 0, so that a difference of two log-scales is never NaN."""
+T = TypeVar("T")
+
+MIN_LOG_SCALE = -1e30
+"""It stands in for log 0, in float32 too, so that a difference of log-scales is never NaN."""
 TINY = 1e-300
 """The floor of a divisor that is 0 only where its dividend is."""
 SKETCH_CAPACITY = 2**20
+
+
+class Mergeable:
+    """A summary whose `+` is not that of its arrays."""
+
+
+def merge(one: T, other: T) -> T:
+    """Add two pytrees of arrays and of `Mergeable` summaries."""
+    return jax.tree.map(add, one, other, is_leaf=lambda node: isinstance(node, Mergeable))
 
 
 def group_totals(values: Float[np.ndarray, " n"], keys: Int[np.ndarray, " n"]) -> np.ndarray:
@@ -21,8 +35,9 @@ def group_totals(values: Float[np.ndarray, " n"], keys: Int[np.ndarray, " n"]) -
     return np.bincount(group, values)[group]
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Maximum:
+class Maximum(Mergeable):
     """An elementwise running maximum."""
 
     value: np.ndarray
@@ -36,8 +51,9 @@ class Maximum:
         return Maximum(np.maximum(self.value, other.value))
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class ScaledSum:
+class ScaledSum(Mergeable):
     """The sum `scaled` × exp(`log_scale`), whose magnitude may be beyond a float's range."""
 
     log_scale: np.ndarray
@@ -51,7 +67,7 @@ class ScaledSum:
 
 
 @dataclass(frozen=True)
-class KeyedSums:
+class KeyedSums(Mergeable):
     """Sums grouped by an integer key. Only the keys that occur are held, in increasing order."""
 
     keys: Int[np.ndarray, " key"]
@@ -65,8 +81,9 @@ class KeyedSums:
         return KeyedSums(keys=keys, sums=sums)
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class QuantileSketch:
+class QuantileSketch(Mergeable):
     """An empirical distribution in bounded memory: its distinct values in order, and their counts.
 
     It is exact until a merge exceeds `SKETCH_CAPACITY`. Then the lowest bits of the mantissas are
@@ -75,7 +92,7 @@ class QuantileSketch:
 
     values: Float[np.ndarray, " value"]
     counts: Int[np.ndarray, " value"]
-    dropped_bits: int = 0
+    dropped_bits: int = field(default=0, metadata={"static": True})
 
     @staticmethod
     def of(sample: Float[np.ndarray, " draw"]) -> "QuantileSketch":

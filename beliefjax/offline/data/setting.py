@@ -16,7 +16,7 @@ from beliefjax.data.log import Log, names, symbol_counts
 from beliefjax.data.streamed import StreamedLog, in_memory
 from beliefjax.errors import InputError
 from beliefjax.model import validation
-from beliefjax.offline.data.mergeable import Maximum
+from beliefjax.offline.data.mergeable import Maximum, merge
 
 MAX_CELLS = 2**26
 """The size of the largest table. A cell is one combination of a step, a state and an action."""
@@ -38,6 +38,11 @@ class TableShape(NamedTuple):
     def pairs(self) -> int:
         """The number of state–action pairs."""
         return self.states * self.actions
+
+    @property
+    def edges(self) -> int:
+        """The number of possible `edge_keys`."""
+        return self.steps * self.pairs * (2 * self.states + 1)
 
     @property
     def unobserved_state(self) -> int:
@@ -121,7 +126,7 @@ def schema_of(stream: StreamedLog) -> Log:
     def count_symbols(piece: Log) -> dict[str, Maximum]:
         return {kind: Maximum.of(count) for kind, count in symbol_counts(piece).items()}
 
-    counts = stream.pieces.map_reduce(count_symbols)
+    counts = stream.pieces.map_reduce(count_symbols, merge=merge)
     largest_indices = {
         "action": np.array([counts["actions"].value - 1]),
         "next_observation": np.array([counts["observations"].value - 1]),

@@ -8,14 +8,17 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
+from beliefjax.compute.arrays import array_namespace, einsum
 from beliefjax.data.histories import Histories
 from beliefjax.errors import InputError
 from beliefjax.model.pomdp import POMDP
 from beliefjax.model.validation import SUM_TOLERANCE
-from beliefjax.offline.data.dataset import Dataset, cached_per_piece
+from beliefjax.offline.data.columns import Piece, Values, cached_per_piece
+from beliefjax.offline.data.dataset import Dataset
 from beliefjax.offline.data.policy_tables import aligned_table
 from beliefjax.offline.data.replay import replayed_probabilities
 from beliefjax.offline.data.setting import Table
@@ -38,18 +41,23 @@ class TargetProbabilities(NamedTuple):
     rows: ActionRows | None = None
     """For a target that depends on the history."""
 
-    def expectation(self, piece: Transitions, values: Table) -> PerDecision:
+    def expectation(self, piece: Piece, values: Table) -> Values:
         """Σ_a π(a|h_t) values(t, s_t, a) at each decision."""
         if self.table is not None:
-            return np.einsum("tsa,tsa->ts", self.table, values).ravel()[piece.step_and_state]
-        assert self.rows is not None
-        return np.einsum("na,na->n", self.rows, values[piece.time, piece.state])
+            return mean_over_actions(self.table, values).ravel()[piece.step_and_state]
+        return mean_over_actions(self.rows, values[piece.time, piece.state])
+
+
+def mean_over_actions(probabilities: Values, values: Values) -> Values:
+    """Σ_a π(a) x(a), along the last axis."""
+    contract = np.einsum if array_namespace(values) is np else einsum
+    return contract("...a,...a->...", probabilities, values)
 
 
 class Target(NamedTuple):
     """The target on the whole log."""
 
-    on: Callable[[Transitions], TargetProbabilities]
+    on: Callable[[Piece], TargetProbabilities]
     gives_all_actions: bool = True
     """False for a `target_probability` column, which covers only the logged action."""
     table: Table | None = None
@@ -102,23 +110,23 @@ def _from_column(dataset: Dataset) -> Target:
     if "target_probability" not in dataset.log.columns:
         raise InputError("give a target (--target), or a target_probability column in the log")
 
-    def on(piece: Transitions) -> TargetProbabilities:
-        return TargetProbabilities(of_logged_action=piece.columns["target_probability"])
+    return Target(on=Partial(_logged_column), gives_all_actions=False)
 
-    return Target(on=on, gives_all_actions=False)
+
+def _logged_column(piece: Piece) -> TargetProbabilities:
+    return TargetProbabilities(of_logged_action=piece.columns["target_probability"])
 
 
 def _from_table(dataset: Dataset, table: Table) -> Target:
+    on = cached_per_piece(Partial(_tabulated, table))
     visited = dataset.counts.any(axis=2)
-    defined_wherever_visited = (table.any(axis=2) | ~visited).all()
+    if not (table.any(axis=2) | ~visited).all():
+        dataset.total_on_host(lambda piece: _check_defined(on(piece), piece))
+    return Target(on=on, table=table)
 
-    def on(piece: Transitions) -> TargetProbabilities:
-        probabilities = TargetProbabilities(of_logged_action=table.ravel()[piece.cell], table=table)
-        if not defined_wherever_visited:
-            _check_defined(probabilities, piece)
-        return probabilities
 
-    return Target(on=cached_per_piece(on), table=table)
+def _tabulated(table: Table, piece: Piece) -> TargetProbabilities:
+    return TargetProbabilities(of_logged_action=table.ravel()[piece.cell], table=table)
 
 
 def _from_rows(dataset: Dataset, rows_of: Callable[[Transitions], ActionRows]) -> Target:
@@ -155,7 +163,7 @@ def _check_defined(target: TargetProbabilities, piece: Transitions) -> None:
     undefined = ~(np.abs(sums - 1) <= SUM_TOLERANCE)
     if not undefined.any():
         return
-    reachable = piece.sums_before(~(target.of_logged_action > 0)) == 0
+    reachable = ~piece.comes_after(~(target.of_logged_action > 0))
     undefined &= reachable
     if not undefined.any():
         return

@@ -3,7 +3,6 @@
 Importance sampling and the other off-policy estimators read this; see `offline.estimators`.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
@@ -12,7 +11,7 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from beliefjax.compute.ragged import groups, ranges, unique_counts
+from beliefjax.compute.ragged import groups, unique_counts
 from beliefjax.data.decisions import invalid_entries
 from beliefjax.data.log import Log
 from beliefjax.errors import InputError
@@ -58,13 +57,6 @@ class Transitions(Setting):
     """A whole log, or one piece of a streamed log, cut at the horizon."""
 
     lengths: Int[np.ndarray, " episode"]
-    episode: Int[np.ndarray, " decision"]
-    time: Int[np.ndarray, " decision"]
-    """The step within the episode, from 0."""
-    state: Int[np.ndarray, " decision"]
-    action: Int[np.ndarray, " decision"]
-    columns: dict[str, PerDecision]
-    """Whichever of `reward`, `propensity` and `target_probability` the log has."""
     piece_id: PieceId | None
     """None for a whole log."""
 
@@ -81,25 +73,58 @@ class Transitions(Setting):
     def within(setting: Setting, log: Log, piece_id: PieceId | None = None) -> "Transitions":
         """Those of one piece, in the setting of the whole log."""
         lengths = np.minimum(log.lengths, setting.horizon)
-        episode, rows = ranges(log.offsets, lengths)
-        time = rows - log.offsets.repeat(lengths)
-        # A decision's state is what was seen after the row before it.
-        state = log.columns["next_observation"].take(rows - 1)
-        state[time == 0] = -1 if log.initial is None else log.initial[lengths > 0]
-        state[state < 0] = setting.shape.unobserved_state
-        numeric = set(log.columns) - {"action", "next_observation"}
-        return Transitions(
-            **setting.inherited(log),
-            lengths=lengths,
-            episode=episode,
-            time=time,
-            state=state,
-            action=log.columns["action"].take(rows),
-            columns={
-                name: log.columns[name].take(rows).astype(float, copy=False) for name in numeric
-            },
-            piece_id=piece_id,
-        )
+        return Transitions(**setting.inherited(log), lengths=lengths, piece_id=piece_id)
+
+    # The log's columns. They are lazy, since a device makes its own from those that are stored.
+
+    @cached_property
+    def decisions(self) -> int:
+        """Their number."""
+        return int(self.lengths.sum())
+
+    @cached_property
+    def episode(self) -> Int[np.ndarray, " decision"]:
+        """The index of each decision's episode."""
+        return np.arange(len(self.lengths)).repeat(self.lengths)
+
+    @cached_property
+    def time(self) -> Int[np.ndarray, " decision"]:
+        """The step within the episode, from 0."""
+        return np.arange(self.decisions) - self.starts.repeat(self.lengths)
+
+    @cached_property
+    def state(self) -> Int[np.ndarray, " decision"]:
+        """What was seen after the row before each decision."""
+        state, nonempty = np.roll(self.stored("next_observation"), 1), self.lengths > 0
+        initial = self.log.initial
+        state[self.starts[nonempty]] = -1 if initial is None else initial[nonempty]
+        state[state < 0] = self.shape.unobserved_state
+        return state
+
+    @cached_property
+    def action(self) -> Int[np.ndarray, " decision"]:
+        """a_t."""
+        return self.stored("action")
+
+    @cached_property
+    def columns(self) -> dict[str, PerDecision]:
+        """Whichever of `reward`, `propensity` and `target_probability` the log has."""
+        return {name: self.stored(name).astype(float, copy=False) for name in self._numeric}
+
+    def stored(self, role: str) -> np.ndarray:
+        """A column of the log at each decision, in its own type. It may be a view."""
+        column, rows = self.log.columns[role], self._rows
+        return column[rows] if isinstance(rows, slice) else column.take(rows)
+
+    @property
+    def _numeric(self) -> set[str]:
+        return set(self.log.columns) - {"action", "next_observation"}
+
+    @cached_property
+    def _rows(self) -> slice | Int[np.ndarray, " decision"]:
+        if (self.log.offsets == self.starts).all():
+            return slice(self.decisions)
+        return np.arange(self.decisions) + (self.log.offsets - self.starts).repeat(self.lengths)
 
     # Validation
 
@@ -111,7 +136,7 @@ class Transitions(Setting):
 
     def check_entries(self) -> None:
         """Refuse a missing reward, or a probability that is out of range."""
-        for invalid, message in invalid_entries(self.columns):
+        for invalid, message in invalid_entries({n: self.stored(n) for n in self._numeric}):
             if invalid.any():
                 self.refuse(int(invalid.argmax()), message)
 
@@ -130,7 +155,7 @@ class Transitions(Setting):
     @cached_property
     def returns(self) -> PerEpisode:
         """G = Σ_t γ^t r_t."""
-        return self.discounted_sums(self.reward)
+        return self.discounted_sums(self.stored("reward"))
 
     @cached_property
     def censored(self) -> EpisodeMask:
@@ -178,12 +203,17 @@ class Transitions(Setting):
         """The flat index of (step, state)."""
         return self.cell // self.shape.actions
 
+    @property
+    def edge_key(self) -> Int[np.ndarray, " decision"]:
+        """That of (step, state, action, next state)."""
+        is_censored = np.zeros(self.decisions if self.censored.any() else (), bool)
+        np.put(is_censored, self.censored_decisions, True)
+        return edge_keys(self.cell, self.next_state, is_censored, self.shape)
+
     @cached_property
     def edges(self) -> DistinctEdges:
         """The distinct (step, state, action, next state)."""
-        keys, of_decision, _ = unique_counts(
-            edge_keys(self.cell, self.next_state, self.censored_decisions, self.shape)
-        )
+        keys, of_decision, _ = unique_counts(self.edge_key)
         return DistinctEdges(keys=keys, of_decision=of_decision)
 
     @cached_property
@@ -195,7 +225,7 @@ class Transitions(Setting):
     def common_length(self) -> int:
         """The length of every episode, so that the decisions form a matrix; 0 if they differ."""
         longest = int(self.lengths.max(initial=0))
-        return longest if longest * len(self.lengths) == len(self.time) else 0
+        return longest if longest * len(self.lengths) == self.decisions else 0
 
     @cached_property
     def starts(self) -> Int[np.ndarray, " episode"]:
@@ -217,9 +247,12 @@ class Transitions(Setting):
     @cached_property
     def fold(self) -> Int[np.ndarray, " decision"]:
         """The cross-fitting fold. All decisions of an episode share one."""
-        # Without an offset, very small pieces would all fill the first folds.
-        offset = sum(self.piece_id or ())
-        return ((self.position + offset) % FOLDS).repeat(self.lengths)
+        return ((self.position + self.fold_offset) % FOLDS).repeat(self.lengths)
+
+    @property
+    def fold_offset(self) -> int:
+        """Without it, very small pieces would all fill the first folds."""
+        return sum(self.piece_id or ())
 
     def rng(self, stream: RandomStream, batch: int = 0) -> np.random.Generator:
         """A new generator, independent of those of other streams, batches and pieces."""
@@ -247,20 +280,34 @@ class Transitions(Setting):
         shifted[self.starts[self.lengths > 0]] = 0
         return shifted
 
+    def comes_after(self, mask: DecisionMask) -> DecisionMask:
+        """Whether an earlier decision of the episode is in the mask."""
+        return self.sums_before(mask) > 0
+
+    def times_by_step(self, factors: PerStep, values: np.ndarray) -> PerDecision:
+        """c_t x_t at each decision."""
+        if width := self.common_length:
+            return (values.reshape(-1, width) * factors[:width]).ravel()
+        return factors.take(self.time) * values
+
     # Sums
+
+    def any(self, mask: DecisionMask) -> bool:
+        """Whether any decision is in the mask."""
+        return bool(mask.any())
 
     def episode_sums(self, values: PerDecision) -> PerEpisode:
         """Σ_t x_t."""
         if self.common_length == 1:
             return values.astype(float)
         sums, nonempty = np.zeros(len(self.lengths)), self.lengths > 0
-        sums[nonempty] = np.add.reduceat(values, self.starts[nonempty])
+        sums[nonempty] = np.add.reduceat(values, self.starts[nonempty], dtype=float)
         return sums
 
     def discounted_sums(self, values: PerDecision) -> PerEpisode:
         """Σ_t γ^t x_t."""
         if self.discount != 1:
-            values = self.discounts.take(self.time) * values
+            values = self.times_by_step(self.discounts, values)
         return self.episode_sums(values)
 
     def cumulative_sums(self, values: np.ndarray) -> PerDecision:
@@ -286,11 +333,40 @@ class Transitions(Setting):
             return np.einsum("et->t", values.reshape(-1, self.common_length), dtype=float)
         return np.bincount(self.time, values, self.shape.steps)
 
+    def step_maxima(self, values: PerDecision) -> PerStep:
+        """The greatest value at each step, or −∞."""
+        maxima = np.full(self.shape.steps, -np.inf)
+        np.maximum.at(maxima, self.time, values)
+        return maxima
+
+    def bin_counts(self, bins: Int[np.ndarray, " decision"], size: int) -> Int[np.ndarray, " bin"]:
+        """The number of decisions in each bin."""
+        return np.bincount(bins, minlength=size)
+
+    def bin_sums(
+        self, bins: Int[np.ndarray, " decision"], values: PerDecision, size: int
+    ) -> Float[np.ndarray, " bin"]:
+        """The sum of the values in each bin."""
+        return np.bincount(bins, values, size)
+
+    def bin_extremes(
+        self, bins: Int[np.ndarray, " decision"], values: PerDecision, size: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the greatest of some probabilities in each bin; ∞ and 0 in an empty one."""
+        least, greatest = np.full(size, np.inf), np.zeros(size)
+        np.minimum.at(least, bins, values)
+        np.maximum.at(greatest, bins, values)
+        return least, greatest
+
     def state_sums(self, rows: Float[np.ndarray, "decision action"]) -> Table:
         """The sum of the rows at each step and state."""
         table = np.zeros(self.shape)
         np.add.at(table, (self.time, self.state), rows)
         return table
+
+    def episode_log_weights(self, log_ratios: PerDecision) -> PerEpisode:
+        """log W, when each record stops."""
+        return self.episode_sums(log_ratios)
 
     def final_log_weights(self, log_ratios: PerDecision) -> PerEpisode:
         """log W, which is −∞ for a record that drops out."""
@@ -303,7 +379,3 @@ class Transitions(Setting):
         by_length = np.full(self.shape.steps + 1, -np.inf)
         np.logaddexp.at(by_length, self.lengths, self.final_log_weights(log_ratios))
         return np.logaddexp.accumulate(by_length)[:-1]
-
-
-Column = Callable[[Transitions], np.ndarray]
-"""A lazy column of the whole log: it gives one piece's values, by decision or by episode."""

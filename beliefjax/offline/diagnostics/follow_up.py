@@ -7,9 +7,11 @@ from a state or an action at which all are censored.
 import numpy as np
 from jaxtyping import Float
 
+from beliefjax.compute.arrays import array_namespace
+from beliefjax.offline.data.censoring import with_censoring
+from beliefjax.offline.data.columns import Column, Piece, looked_up
 from beliefjax.offline.data.dataset import Dataset
 from beliefjax.offline.data.mergeable import MIN_LOG_SCALE, ScaledSum
-from beliefjax.offline.data.transitions import Column, Transitions
 
 
 def unfollowed_mass(dataset: Dataset, log_ratios: Column | None = None) -> float:
@@ -19,19 +21,23 @@ def unfollowed_mass(dataset: Dataset, log_ratios: Column | None = None) -> float
     """
     if dataset.censoring is None or not dataset.censoring.certain.any():
         return 0.0
-
-    def summarise(piece: Transitions) -> ScaledSum:
-        ratios = np.zeros(len(piece.time)) if log_ratios is None else log_ratios(piece)
-        log_weights = piece.episode_sums(dataset.with_censoring(piece, ratios))
-        is_lost = piece.episode_sums(dataset.certainly_censored(piece)) > 0
-        log_weights[piece.drops_out & ~is_lost] = -np.inf
-        log_scale = np.maximum(log_weights.max(), MIN_LOG_SCALE)
-        weights = np.exp(log_weights - log_scale)
-        lost = weights @ (is_lost * dataset.discount**piece.lengths)
-        return ScaledSum(log_scale=log_scale, scaled=np.array([lost, weights.sum()]))
-
-    lost, total = dataset.total(summarise).scaled
+    certain = looked_up(dataset.censoring.certain, dataset.edge_of)
+    lost, total = dataset.total(_lost_and_total, dataset.continuation, certain, log_ratios).scaled
     return float(lost / total) if total > 0 else unfollowed_mass(dataset)
+
+
+def _lost_and_total(
+    continuation: Column, certain: Column, log_ratios: Column | None, piece: Piece
+) -> ScaledSum:
+    xp = array_namespace(piece.lengths)
+    ratios = xp.zeros_like(piece.reward) if log_ratios is None else log_ratios(piece)
+    log_weights = piece.episode_log_weights(with_censoring(continuation, piece, ratios))
+    is_lost = piece.episode_sums(certain(piece)) > 0
+    log_weights = xp.where(piece.drops_out & ~is_lost, -xp.inf, log_weights)
+    log_scale = xp.maximum(log_weights.max(), MIN_LOG_SCALE)
+    weights = xp.exp(log_weights - log_scale)
+    lost = (weights * is_lost * piece.discount**piece.lengths).sum()
+    return ScaledSum(log_scale=log_scale, scaled=xp.stack([lost, weights.sum()]))
 
 
 def survival(dataset: Dataset) -> Float[np.ndarray, " step_and_end"]:

@@ -4,14 +4,17 @@ A value is identified if positivity holds, both for the target's actions (overla
 uncensored (follow-up). Otherwise it has Manski bounds.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from jax.tree_util import Partial
 
-from beliefjax.offline.data.dataset import Dataset, cached_per_piece
+from beliefjax.compute.arrays import array_namespace
+from beliefjax.offline.data.columns import Column, Piece, Values, cached_per_piece
+from beliefjax.offline.data.dataset import Dataset
 from beliefjax.offline.data.setting import Mask
-from beliefjax.offline.data.targets import Target
-from beliefjax.offline.data.transitions import Column
+from beliefjax.offline.data.targets import Target, TargetProbabilities
 from beliefjax.offline.diagnostics.follow_up import unfollowed_mass
 from beliefjax.offline.diagnostics.overlap import Overlap, measure_overlap, ratios_fall_short
 from beliefjax.offline.estimators.weighting import log_importance_ratios
@@ -48,9 +51,7 @@ def identify(
     unseen_limit: float,
 ) -> Identification:
     """A covered target takes no impossible action, and seldom an unseen one that may be so."""
-    log_ratios: Column = cached_per_piece(
-        lambda piece: log_importance_ratios(target.on(piece).of_logged_action, propensities(piece))
-    )
+    log_ratios = cached_per_piece(Partial(_log_ratios, target.on, propensities))
     worthless_steps = dataset.discounts == 0
     overlap = measure_overlap(dataset, target, log_ratios, impossible, worthless_steps)
     shows_cells = overlap.coverage.lacking_mass <= unseen_limit
@@ -66,7 +67,7 @@ def identify(
         no_steps = np.zeros_like(worthless_steps)
         throughout = measure_overlap(dataset, target, log_ratios, impossible, no_steps)
         if throughout.takes_impossible_action or throughout.coverage.lacking_mass:
-            log_ratios = _first_step_only(log_ratios)
+            log_ratios = cached_per_piece(Partial(_first_step_only, log_ratios))
             overlap = measure_overlap(dataset, target, log_ratios, impossible, worthless_steps)
     return Identification(
         target=target,
@@ -79,5 +80,11 @@ def identify(
     )
 
 
-def _first_step_only(log_ratios: Column) -> Column:
-    return cached_per_piece(lambda piece: np.where(piece.time > 0, 0, log_ratios(piece)))
+def _log_ratios(
+    target: Callable[[Piece], TargetProbabilities], propensities: Column, piece: Piece
+) -> Values:
+    return log_importance_ratios(target(piece).of_logged_action, propensities(piece))
+
+
+def _first_step_only(log_ratios: Column, piece: Piece) -> Values:
+    return array_namespace(piece.lengths).where(piece.time > 0, 0, log_ratios(piece))

@@ -9,12 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from beliefjax.compute.arrays import array_namespace
+from beliefjax.offline.data.censoring import with_censoring
+from beliefjax.offline.data.columns import Column, Piece
 from beliefjax.offline.data.dataset import Dataset
-from beliefjax.offline.data.mergeable import MIN_LOG_SCALE, TINY, ScaledSum
-from beliefjax.offline.data.transitions import Column, Transitions
+from beliefjax.offline.data.mergeable import MIN_LOG_SCALE, ScaledSum
 
-_POWERS = np.array([1, 2, 3])
-_RELATIVE_ROUNDING = 1e-9
+_POWERS = np.array([1, 2, 3], np.int32)
+_RELATIVE_ROUNDING = {4: 1e-5, 8: 1e-9}
+"""That of a mean, by the bytes of a float."""
 
 
 class Influence(NamedTuple):
@@ -28,22 +31,25 @@ class Influence(NamedTuple):
 
 def influence_on_mean(dataset: Dataset, mean: float, log_ratios: Column | None = None) -> Influence:
     """That on a target's estimated value; by default, on the behaviour policy's."""
-
-    def power_sums(piece: Transitions) -> ScaledSum:
-        ratios = np.zeros(len(piece.time)) if log_ratios is None else log_ratios(piece)
-        log_weights = piece.final_log_weights(dataset.with_censoring(piece, ratios))
-        log_scale = np.maximum(log_weights.max(), MIN_LOG_SCALE)
-        deviations = piece.returns - mean
-        deviations[np.abs(deviations) <= _RELATIVE_ROUNDING * abs(mean)] = 0
-        x = np.exp(log_weights - log_scale) * deviations
-        # Scaled to at most 1, its cube neither overflows nor vanishes in any unit of reward.
-        sizes = np.abs(x)
-        largest = max(sizes.max(), TINY)
-        x /= largest
-        sums = np.array([sizes.sum() / largest, x @ x, (x * x) @ x])
-        return ScaledSum(_POWERS * (log_scale + np.log(largest)), sums)
-
-    total, squares, cubes = dataset.total(power_sums).scaled.tolist()
+    sums = dataset.total(_power_sums, dataset.continuation, log_ratios, mean)
+    total, squares, cubes = sums.scaled.tolist()
     if not squares:
         return Influence(episodes=0, skewness=0)
     return Influence(episodes=total**2 / squares, skewness=cubes / squares**1.5)
+
+
+def _power_sums(
+    continuation: Column | None, log_ratios: Column | None, mean: float, piece: Piece
+) -> ScaledSum:
+    """Σ |x|, Σ x² and Σ x³."""
+    xp, returns = array_namespace(piece.lengths), piece.returns
+    ratios = xp.zeros_like(piece.reward) if log_ratios is None else log_ratios(piece)
+    log_weights = piece.final_log_weights(with_censoring(continuation, piece, ratios))
+    log_scale = xp.maximum(log_weights.max(), MIN_LOG_SCALE)
+    is_rounding = abs(returns - mean) <= _RELATIVE_ROUNDING[returns.dtype.itemsize] * abs(mean)
+    x = xp.exp(log_weights - log_scale) * xp.where(is_rounding, 0, returns - mean)
+    # Scaled to at most 1, its cube neither overflows nor vanishes in any unit of reward.
+    largest = xp.maximum(abs(x).max(), xp.finfo(x.dtype).tiny)
+    x /= largest
+    sums = xp.stack([abs(x).sum(), (x * x).sum(), (x * x * x).sum()])
+    return ScaledSum(_POWERS * (log_scale + xp.log(largest)), sums)

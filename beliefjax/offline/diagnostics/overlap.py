@@ -18,13 +18,17 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Bool
 
-from beliefjax.offline.data.dataset import Dataset, cached_per_piece
+from beliefjax.compute.arrays import array_namespace
+from beliefjax.offline.data.censoring import with_censoring
+from beliefjax.offline.data.columns import Column, Piece, Values, cached_per_piece
+from beliefjax.offline.data.dataset import Dataset
 from beliefjax.offline.data.mergeable import MIN_LOG_SCALE, TINY, ScaledSum
 from beliefjax.offline.data.setting import Mask, Table
-from beliefjax.offline.data.targets import Target
-from beliefjax.offline.data.transitions import Column, DecisionMask, PerDecision, Transitions
+from beliefjax.offline.data.targets import Target, TargetProbabilities
+from beliefjax.offline.data.transitions import PerDecision
 from beliefjax.offline.diagnostics.coverage import Coverage, Lack, concentrability, list_lacks
 from beliefjax.offline.diagnostics.support import impossible_probability
 from beliefjax.offline.diagnostics.weight_deficit import (
@@ -68,23 +72,13 @@ def measure_overlap(
         unseen = ~dataset.counts.any(axis=0)
         unsupported = (impossible | unseen) & ~exempt_steps[:, None, None]
     evidence_on = _evidence(dataset, target, log_ratios, unsupported, exempt_steps)
-
-    def summarise(piece: Transitions) -> tuple[bool, StepMoments, WeightDistribution]:
-        evidence = evidence_on(piece)
-        increments = dataset.with_censoring(piece, log_ratios(piece))
-        weights = WeightDistribution.of(piece.final_log_weights(increments))
-        return evidence.proves_impossible, StepMoments.of(piece, evidence.deficit), weights
-
-    proves_impossible, deficit, weights = dataset.total(summarise)
+    proves_impossible, deficit, weights = dataset.total(
+        _summarise, dataset.continuation, log_ratios, evidence_on
+    )
     deficient_steps = significantly_positive(dataset, deficit)
     has_deficit = bool(deficient_steps.any())
     may_exit_outside_cells = bool(proves_impossible or has_deficit)
-
-    def exit_probability(piece: Transitions) -> PerDecision:
-        evidence = evidence_on(piece)
-        if not has_deficit:
-            return evidence.known_exit
-        return evidence.known_exit + evidence.deficit * deficient_steps[piece.time]
+    exit_probability = Partial(_exit_probability, evidence_on, deficient_steps)
 
     exits = _Exits(mass=0.0, mass_outside_cells=0.0, occupancy=None)
     if target.table is None or may_exit_outside_cells:
@@ -125,17 +119,32 @@ def measure_overlap(
     )
 
 
+def _summarise(
+    continuation: Column | None, log_ratios: Column, evidence_on: "_EvidenceColumn", piece: Piece
+) -> tuple[bool, StepMoments, WeightDistribution]:
+    evidence = evidence_on(piece)
+    increments = with_censoring(continuation, piece, log_ratios(piece))
+    weights = WeightDistribution.of(piece, piece.final_log_weights(increments))
+    return evidence.proves_impossible, StepMoments.of(piece, evidence.deficit), weights
+
+
+def _exit_probability(
+    evidence_on: "_EvidenceColumn", deficient_steps: StepMask, piece: Piece
+) -> Values:
+    evidence = evidence_on(piece)
+    return evidence.known_exit + evidence.deficit * deficient_steps[piece.time]
+
+
 def ratios_fall_short(dataset: Dataset, log_ratios: Column, exempt_steps: StepMask) -> bool:
     """Whether the mean ratio is significantly below 1, with no allowance for the empty cells."""
-
-    def summarise(piece: Transitions) -> StepMoments:
-        ratios = log_ratios(piece)
-        deficit = -np.expm1(ratios)
-        deficit[_irrelevant_decisions(piece, ratios, exempt_steps)] = 0
-        return StepMoments.of(piece, deficit)
-
-    moments = dataset.total(summarise)
+    moments = dataset.total(_shortfall, log_ratios, _if_any(exempt_steps))
     return bool(significantly_positive(dataset, moments, _EMPTY_CELL_CRITICAL_VALUE).any())
+
+
+def _shortfall(log_ratios: Column, exempt_steps: StepMask | None, piece: Piece) -> StepMoments:
+    ratios = log_ratios(piece)
+    where_relevant = _zeroing_irrelevant(piece, ratios, exempt_steps)
+    return StepMoments.of(piece, where_relevant(-array_namespace(ratios).expm1(ratios)))
 
 
 class _CellReport(NamedTuple):
@@ -151,11 +160,14 @@ class _Evidence(NamedTuple):
 
     proves_impossible: bool
     """Whether some propensity proves that the target takes an impossible action."""
-    known_exit: PerDecision
+    known_exit: PerDecision | float
     """The target's probability of an action that is known to be unsupported."""
     exit_by_cell: PerDecision | float
     """The part of that which is due to the unsupported cells."""
     deficit: PerDecision
+
+
+_EvidenceColumn = Callable[[Piece], _Evidence]
 
 
 def _evidence(
@@ -164,39 +176,56 @@ def _evidence(
     log_ratios: Column,
     unsupported: Mask | None,
     exempt_steps: StepMask,
-) -> Callable[[Transitions], _Evidence]:
+) -> _EvidenceColumn:
     proved_impossible = impossible_probability(dataset, target)
     indicator = unsupported.astype(float) if unsupported is not None and unsupported.any() else None
-
-    def evidence(piece: Transitions) -> _Evidence:
-        probabilities, ratios = target.on(piece), log_ratios(piece)
-        irrelevant = _irrelevant_decisions(piece, ratios, exempt_steps)
-        known_exit = proved_impossible(piece)
-        known_exit[irrelevant] = 0
-        proves_impossible = bool(known_exit.any())
-        exit_by_cell: PerDecision | float = 0.0
-        if indicator is not None:
-            exit_by_cell = np.nan_to_num(probabilities.expectation(piece, indicator))
-            known_exit = np.maximum(known_exit, exit_by_cell)
-        deficit = weight_deficit(ratios, known_exit)
-        deficit[irrelevant] = 0
-        return _Evidence(
-            proves_impossible=proves_impossible,
-            known_exit=known_exit,
-            exit_by_cell=exit_by_cell,
-            deficit=deficit,
-        )
-
-    return cached_per_piece(evidence)
+    tables = (indicator, _if_any(exempt_steps))
+    return cached_per_piece(
+        Partial(_evidence_on, target.on, log_ratios, proved_impossible, *tables)
+    )
 
 
-def _irrelevant_decisions(
-    piece: Transitions, log_ratios: PerDecision, exempt_steps: StepMask
-) -> DecisionMask | slice:
-    """An index of the decisions that are exempt, or that the target never reaches."""
-    if not exempt_steps.any() and np.isfinite(piece.episode_sums(log_ratios)).all():
-        return slice(0)
-    return np.isinf(piece.sums_before(log_ratios)) | exempt_steps[piece.time]
+def _evidence_on(
+    target: Callable[[Piece], TargetProbabilities],
+    log_ratios: Column,
+    proved_impossible: Column | None,
+    unsupported: Table | None,
+    exempt_steps: StepMask | None,
+    piece: Piece,
+) -> _Evidence:
+    xp, ratios = array_namespace(piece.lengths), log_ratios(piece)
+    where_relevant = _zeroing_irrelevant(piece, ratios, exempt_steps)
+    known_exit, exit_by_cell, proves_impossible = 0.0, 0.0, False
+    if proved_impossible is not None:
+        known_exit = where_relevant(proved_impossible(piece))
+        proves_impossible = piece.any(known_exit > 0)
+    if unsupported is not None:
+        exit_by_cell = xp.nan_to_num(target(piece).expectation(piece, unsupported))
+        known_exit = xp.maximum(known_exit, exit_by_cell)
+    return _Evidence(
+        proves_impossible=proves_impossible,
+        known_exit=known_exit,
+        exit_by_cell=exit_by_cell,
+        deficit=where_relevant(weight_deficit(ratios, known_exit)),
+    )
+
+
+def _if_any(steps: StepMask) -> StepMask | None:
+    return steps if steps.any() else None
+
+
+def _zeroing_irrelevant(
+    piece: Piece, log_ratios: Values, exempt_steps: StepMask | None
+) -> Callable[[Values], Values]:
+    """It puts 0 at the decisions that are exempt, or that the target never reaches."""
+    xp = array_namespace(log_ratios)
+    is_never_taken = xp.isinf(log_ratios)
+    if xp is np and exempt_steps is None and not is_never_taken.any():
+        return lambda values: values
+    irrelevant = piece.comes_after(is_never_taken)
+    if exempt_steps is not None:
+        irrelevant |= exempt_steps[piece.time]
+    return lambda values: xp.where(irrelevant, 0, values)
 
 
 class _Exits(NamedTuple):
@@ -219,37 +248,43 @@ class _ArrivalSums(NamedTuple):
     visits: ScaledSum | None
 
 
+def _arrival_sums(
+    continuation: Column | None,
+    target: Callable[[Piece], TargetProbabilities],
+    log_ratios: Column,
+    exit_probability: Column,
+    evidence_on: _EvidenceColumn,
+    piece: Piece,
+) -> _ArrivalSums:
+    xp, ratios = array_namespace(piece.lengths), log_ratios(piece)
+    arriving = with_censoring(continuation, piece, piece.at_previous(ratios))
+    log_weights = piece.cumulative_sums(arriving)
+    log_ended = piece.log_weight_of_ended(with_censoring(continuation, piece, ratios))
+    log_scale = xp.maximum(log_ended, piece.step_maxima(log_weights)).clip(MIN_LOG_SCALE)
+    weights = xp.exp(log_weights - log_scale[piece.time])
+
+    exits, visits = exit_probability(piece), None
+    outside_cells = exits - evidence_on(piece).exit_by_cell
+    if (rows := target(piece).rows) is not None:
+        visits = ScaledSum(log_scale[:, None, None], piece.state_sums(weights[..., None] * rows))
+    return _ArrivalSums(
+        weight=ScaledSum(log_scale, piece.step_sums(weights) + xp.exp(log_ended - log_scale)),
+        exits=ScaledSum(log_scale, piece.step_sums(weights * exits)),
+        exits_outside_cells=ScaledSum(log_scale, piece.step_sums(weights * outside_cells)),
+        visits=visits,
+    )
+
+
 def _weighted_exits(
     dataset: Dataset,
     target: Target,
     log_ratios: Column,
     exit_probability: Column,
-    evidence_on: Callable[[Transitions], _Evidence],
+    evidence_on: _EvidenceColumn,
 ) -> _Exits:
     """Estimate each step's hazard of exiting by a weighted mean, and chain the hazards."""
-
-    def summarise(piece: Transitions) -> _ArrivalSums:
-        ratios = log_ratios(piece)
-        log_weights = piece.cumulative_sums(
-            dataset.with_censoring(piece, piece.at_previous(ratios))
-        )
-        log_ended = piece.log_weight_of_ended(dataset.with_censoring(piece, ratios))
-        log_scale = np.maximum(log_ended, MIN_LOG_SCALE)
-        np.maximum.at(log_scale, piece.time, log_weights)
-        weights = np.exp(log_weights - log_scale[piece.time])
-
-        exits, visits = exit_probability(piece), None
-        outside_cells = exits - evidence_on(piece).exit_by_cell
-        if (rows := target.on(piece).rows) is not None:
-            visits = ScaledSum(log_scale[:, None, None], piece.state_sums(weights[:, None] * rows))
-        return _ArrivalSums(
-            weight=ScaledSum(log_scale, piece.step_sums(weights) + np.exp(log_ended - log_scale)),
-            exits=ScaledSum(log_scale, piece.step_sums(weights * exits)),
-            exits_outside_cells=ScaledSum(log_scale, piece.step_sums(weights * outside_cells)),
-            visits=visits,
-        )
-
-    sums = dataset.total(summarise)
+    columns = (target.on, log_ratios, exit_probability, evidence_on)
+    sums = dataset.total(_arrival_sums, dataset.continuation, *columns)
     normaliser = 1 / sums.weight.scaled.clip(TINY)
     hazard = (sums.exits.scaled * normaliser).clip(0, 1)
     survival = np.cumprod(np.append(1, 1 - hazard))[:-1]

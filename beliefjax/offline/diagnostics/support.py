@@ -5,16 +5,20 @@ other action is impossible there. That is a structural violation of positivity, 
 data would cure, unlike an action that merely has not been seen yet.
 """
 
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jax.tree_util import Partial
+from jaxtyping import Bool, Float
 
+from beliefjax.compute.arrays import array_namespace
+from beliefjax.offline.data.columns import Column, Piece, Values
 from beliefjax.offline.data.dataset import Dataset
 from beliefjax.offline.data.mergeable import Maximum
 from beliefjax.offline.data.setting import MAX_CELLS, Mask, Table
-from beliefjax.offline.data.targets import Target
-from beliefjax.offline.data.transitions import Column, PerDecision, Transitions
+from beliefjax.offline.data.targets import Target, TargetProbabilities
 
 ROUNDING = 1e-6
 """Probabilities that differ by no more than this are equal."""
@@ -28,12 +32,12 @@ class _Extremes(NamedTuple):
 
     @staticmethod
     def of(
-        cell: Int[np.ndarray, " decision"], probabilities: PerDecision, shape: tuple[int, ...]
+        piece: Piece, cell: Values, probabilities: Values, shape: tuple[int, ...]
     ) -> "_Extremes":
-        greatest, least = np.zeros(shape), np.full(shape, np.inf)
-        np.maximum.at(greatest.reshape(-1), cell, probabilities)
-        np.minimum.at(least.reshape(-1), cell, probabilities)
-        return _Extremes(greatest=Maximum(greatest), negated_least=Maximum(-least))
+        least, greatest = piece.bin_extremes(cell, probabilities, math.prod(shape))
+        return _Extremes(
+            greatest=Maximum(greatest.reshape(shape)), negated_least=Maximum(-least.reshape(shape))
+        )
 
     def over_all_steps(self) -> "_Extremes":
         return _Extremes(*(Maximum(extreme.value.max(axis=0)) for extreme in self))
@@ -60,56 +64,65 @@ def impossible_actions(dataset: Dataset, behaviour: Table | None = None) -> Mask
         return (behaviour == 0) & behaviour.any(axis=2, keepdims=True)
     impossible = np.zeros(dataset.checked_table_size(), bool).reshape(dataset.shape)
     if "propensity" in dataset.log.columns:
-        by_step = dataset.total(
-            lambda piece: _Extremes.of(piece.cell, piece.columns["propensity"], piece.shape)
-        )
+        by_step = dataset.total(_propensities_by_cell)
         for extremes in (by_step, by_step.over_all_steps()):
             propensities = extremes.constant_probabilities()
             impossible |= _sums_to_one(propensities)[..., None] & (propensities == 0)
     return impossible
 
 
-def impossible_probability(dataset: Dataset, target: Target) -> Column:
+def _propensities_by_cell(piece: Piece) -> _Extremes:
+    return _Extremes.of(piece, piece.cell, piece.columns["propensity"], piece.shape)
+
+
+def impossible_probability(dataset: Dataset, target: Target) -> Column | None:
     """The target's provable probability of an impossible action, at each decision.
 
     Where the propensity is 1, that is 1 − π(a_t|h_t). For a target that is known only at the logged
-    actions, `_target_shortfalls` gives a second proof.
+    actions, `_target_shortfalls` gives a second proof. A log with no propensities proves nothing.
     """
     if "propensity" not in dataset.log.columns:
-        return lambda piece: np.zeros(len(piece.time))
+        return None
     can_tabulate = not dataset.log.passive and dataset.shape.pairs <= MAX_CELLS
     shortfalls = None
     if can_tabulate and not target.gives_all_actions:
         shortfalls = _target_shortfalls(dataset, target)
-    small_propensities = dataset.summary.small_propensities
+    # In a state that also has very small propensities, a 1 may have been rounded up.
+    trusts_ones = dataset.summary.small_propensities == 0
+    if not dataset.summary.certain_actions:
+        return None if shortfalls is None else Partial(_proved, target.on, None, shortfalls)
+    return Partial(_proved, target.on, trusts_ones, shortfalls)
 
-    def probability(piece: Transitions) -> PerDecision:
-        result = np.zeros(len(piece.time))
-        forced = piece.columns["propensity"] == 1
-        if forced.any():
-            # In a state that also has very small propensities, a 1 may have been rounded up.
-            forced &= small_propensities[piece.state] == 0
-            result[forced] = 1 - target.on(piece).of_logged_action[forced]
-        if shortfalls is not None:
-            result = np.maximum(result, shortfalls[piece.state])
-        result[result <= ROUNDING] = 0
-        return result
 
-    return probability
+def _proved(
+    target: Callable[[Piece], TargetProbabilities],
+    trusts_ones: Bool[np.ndarray, " state"] | None,
+    shortfalls: Float[np.ndarray, " state"] | None,
+    piece: Piece,
+) -> Values:
+    xp, probability = array_namespace(piece.lengths), 0
+    if trusts_ones is not None:
+        forced = (piece.columns["propensity"] == 1) & trusts_ones[piece.state]
+        probability = forced * (1 - target(piece).of_logged_action)
+    if shortfalls is not None:
+        probability = xp.maximum(probability, shortfalls[piece.state])
+    return probability * (probability > ROUNDING)
+
+
+def _by_pair(
+    target: Callable[[Piece], TargetProbabilities], piece: Piece
+) -> tuple[_Extremes, _Extremes, Values]:
+    shape = (piece.shape.states, piece.shape.actions)
+    return (
+        _Extremes.of(piece, piece.pair, piece.columns["propensity"], shape),
+        _Extremes.of(piece, piece.pair, target(piece).of_logged_action, shape),
+        piece.bin_counts(piece.pair, piece.shape.pairs).reshape(shape),
+    )
 
 
 def _target_shortfalls(dataset: Dataset, policy: Target) -> Float[np.ndarray, " state"]:
     """1 − Σ_a π(a|s) over the seen actions, in the states where their propensities sum to 1."""
-    by_pair = (dataset.shape.states, dataset.shape.actions)
-
-    def summarise(piece: Transitions) -> tuple[_Extremes, _Extremes, np.ndarray]:
-        return (
-            _Extremes.of(piece.pair, piece.columns["propensity"], by_pair),
-            _Extremes.of(piece.pair, policy.on(piece).of_logged_action, by_pair),
-            np.bincount(piece.pair, minlength=dataset.shape.pairs).reshape(by_pair),
-        )
-
-    behaviour_extremes, target_extremes, counts = dataset.total(summarise)
+    behaviour_extremes, target_extremes, counts = dataset.total(_by_pair, policy.on)
     behaviour = behaviour_extremes.constant_probabilities()
     target = target_extremes.constant_probabilities()
     # A single decision cannot show that a probability is independent of the history.

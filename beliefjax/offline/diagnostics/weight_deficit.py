@@ -11,19 +11,19 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool
 
+from beliefjax.compute.arrays import array_namespace
+from beliefjax.offline.data.columns import Column, Piece, Values
 from beliefjax.offline.data.dataset import Dataset
-from beliefjax.offline.data.transitions import Column, PerDecision, PerStep, Transitions
+from beliefjax.offline.data.transitions import PerDecision, PerStep
 from beliefjax.offline.diagnostics.support import ROUNDING
 
 _CRITICAL_VALUE = 4.5
 """In standard errors. It is large because every step is tested."""
 
 
-def weight_deficit(log_ratios: PerDecision, known_exit_probability: PerDecision) -> PerDecision:
+def weight_deficit(log_ratios: Values, known_exit_probability: Values) -> Values:
     """1 − ρ_t, less what is already explained. Its mean is the unexplained unsupported mass."""
-    deficit = 1 - known_exit_probability
-    deficit -= np.exp(log_ratios)
-    return deficit
+    return (1 - known_exit_probability) - array_namespace(log_ratios).exp(log_ratios)
 
 
 class StepMoments(NamedTuple):
@@ -33,7 +33,7 @@ class StepMoments(NamedTuple):
     squares: PerStep
 
     @staticmethod
-    def of(piece: Transitions, values: PerDecision) -> "StepMoments":
+    def of(piece: Piece, values: PerDecision) -> "StepMoments":
         """Those of one piece."""
         return StepMoments(total=piece.step_sums(values), squares=piece.step_sums(values**2))
 
@@ -58,5 +58,8 @@ def significantly_positive(
 
 def has_weight_excess(dataset: Dataset, log_ratios: Column) -> bool:
     """Whether the mean ratio is significantly above 1."""
-    excess = dataset.total(lambda piece: StepMoments.of(piece, np.expm1(log_ratios(piece))))
-    return bool(significantly_positive(dataset, excess).any())
+    return bool(significantly_positive(dataset, dataset.total(_excess, log_ratios)).any())
+
+
+def _excess(log_ratios: Column, piece: Piece) -> StepMoments:
+    return StepMoments.of(piece, array_namespace(piece.lengths).expm1(log_ratios(piece)))

@@ -2,15 +2,22 @@
 
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
+from beliefjax.compute.arrays import array_namespace
+from beliefjax.offline.data.columns import Piece, Values
 from beliefjax.offline.data.mergeable import MIN_LOG_SCALE, TINY, QuantileSketch, ScaledSum
 from beliefjax.offline.data.transitions import PerEpisode
+from beliefjax.offline.device.block import Block
 
 _CURVE_EPISODE_SHARES = np.append(0, np.geomspace(1e-3, 1, 60))
 _MAX_LOG_WEIGHT = 700
+_RANK_RATIO = 1.001
+"""A block's sketch pools the weights whose ranks from the top are within this factor."""
 
 
 class WeightMoments(NamedTuple):
@@ -22,11 +29,12 @@ class WeightMoments(NamedTuple):
     @staticmethod
     def of(log_weights: PerEpisode) -> "WeightMoments":
         """Scale by the largest weight."""
-        log_scale = np.maximum(log_weights.max(), MIN_LOG_SCALE)
-        weights = np.exp(log_weights - log_scale)
+        xp = array_namespace(log_weights)
+        log_scale = xp.maximum(log_weights.max(), MIN_LOG_SCALE)
+        weights = xp.exp(log_weights - log_scale)
         return WeightMoments(
             total=ScaledSum(log_scale=log_scale, scaled=weights.sum()),
-            squares=ScaledSum(log_scale=2 * log_scale, scaled=weights @ weights),
+            squares=ScaledSum(log_scale=2 * log_scale, scaled=(weights * weights).sum()),
         )
 
     @property
@@ -49,11 +57,13 @@ class WeightDistribution(NamedTuple):
     log_weights: QuantileSketch
 
     @staticmethod
-    def of(log_weights: PerEpisode) -> "WeightDistribution":
+    def of(piece: Piece, log_weights: Values) -> "WeightDistribution":
         """That of one piece."""
-        return WeightDistribution(
-            moments=WeightMoments.of(log_weights), log_weights=QuantileSketch.of(log_weights)
-        )
+        if isinstance(piece, Block):
+            sketch = _pooled_by_rank(log_weights, piece.is_episode.sum())
+        else:
+            sketch = QuantileSketch.of(log_weights)
+        return WeightDistribution(moments=WeightMoments.of(log_weights), log_weights=sketch)
 
     @property
     def episodes(self) -> int:
@@ -84,3 +94,18 @@ class WeightDistribution(NamedTuple):
         """The curve of `share_of_heaviest`."""
         shares = self.share_of_heaviest(_CURVE_EPISODE_SHARES * self.episodes)
         return WeightConcentration(episode_shares=_CURVE_EPISODE_SHARES, weight_shares=shares)
+
+
+def _pooled_by_rank(log_weights: Float[Array, " row"], episodes: Array) -> QuantileSketch:
+    """A few thousand mean weights, so that little leaves the device. The heaviest stay apart."""
+    rows = len(log_weights)
+    points = 2 + int(np.log(rows) / np.log(_RANK_RATIO))
+    ends = np.unique(np.geomspace(1, rows, points).round()).astype(np.int32)
+    pool = jnp.searchsorted(ends, jnp.arange(rows, dtype=jnp.int32), side="right")
+    descending = -jnp.sort(-log_weights, stable=False)
+    log_scale = jnp.maximum(descending[0], MIN_LOG_SCALE)
+    sums = jax.ops.segment_sum(jnp.exp(descending - log_scale), pool, len(ends))
+    # Padding has no weight, and so comes last.
+    counts = jnp.diff(jnp.minimum(ends, episodes), prepend=0)
+    log_means = jnp.log(sums / jnp.maximum(counts, 1)) + log_scale
+    return QuantileSketch(values=log_means[::-1], counts=counts[::-1])  # type: ignore[arg-type]

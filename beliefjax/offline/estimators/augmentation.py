@@ -10,11 +10,13 @@ estimators bootstrap past a time-out, and do not take it for an end.
 """
 
 import numpy as np
+from jax.tree_util import Partial
 
+from beliefjax.offline.data.censoring import ByEdge
+from beliefjax.offline.data.columns import Column, Piece, Values
 from beliefjax.offline.data.dataset import Dataset
 from beliefjax.offline.data.edges import TERMINAL
 from beliefjax.offline.data.mergeable import group_totals
-from beliefjax.offline.data.transitions import Column, PerDecision, Transitions
 from beliefjax.offline.nuisance.empirical_mdp import mean_or
 
 
@@ -24,9 +26,7 @@ def past_censoring(dataset: Dataset, next_values: Column) -> Column:
     if censoring is None:
         return next_values
     edges = dataset.edges
-    value_sums = dataset.total(
-        lambda piece: np.bincount(dataset.edge_of(piece), next_values(piece), len(edges.cell))
-    )
+    value_sums = dataset.edge_sums(next_values)
     continuing = ~edges.censored & (edges.next_state != TERMINAL)
     sums, counts = value_sums * continuing, dataset.edge_totals().counts * continuing
     predictions = np.zeros(len(sums))
@@ -34,11 +34,11 @@ def past_censoring(dataset: Dataset, next_values: Column) -> Column:
     step_and_next_state = step * (dataset.shape.states + 1) + edges.next_state + 1
     for strata in (step, step_and_next_state if censoring.shows_next_state else edges.cell):
         predictions = mean_or(group_totals(sums, strata), group_totals(counts, strata), predictions)
+    return Partial(_augmented, predictions, censoring.weights, dataset.edge_of, next_values)
 
-    def augmented(piece: Transitions) -> PerDecision:
-        edge = dataset.edge_of(piece)
-        return predictions[edge] + censoring.weights[edge] * (
-            next_values(piece) - predictions[edge]
-        )
 
-    return augmented
+def _augmented(
+    predictions: ByEdge, weights: ByEdge, edge_of: Column, next_values: Column, piece: Piece
+) -> Values:
+    edge = edge_of(piece)
+    return predictions[edge] + weights[edge] * (next_values(piece) - predictions[edge])

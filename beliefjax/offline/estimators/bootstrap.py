@@ -7,26 +7,34 @@ Poisson(1) draws (the Poisson bootstrap), which need no pass over the other epis
 
 Row 0 of every result is the log itself, with all counts 1. The sums have a column for each step, so
 for very long episodes the resamples go in batches, one pass each.
+
+This module draws on the host. For a log on the device, `device_bootstrap` does.
 """
 
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
-import scipy.special
-from jaxtyping import Bool, Float, Int, PyTree, UInt8
+from jaxtyping import Bool, Float, Int
 from numpy.lib.stride_tricks import sliding_window_view
 
-from beliefjax.compute.streams import tree_add
 from beliefjax.offline.data.dataset import Dataset
+from beliefjax.offline.data.mergeable import merge
 from beliefjax.offline.data.transitions import PerDecision, PerEpisode, RandomStream, Transitions
 from beliefjax.offline.estimators.count_products import count_product
+from beliefjax.offline.estimators.device_bootstrap import sum_block
+from beliefjax.offline.estimators.summands import (
+    POISSON_THRESHOLDS,
+    Plain,
+    Resampled,
+    Summands,
+    ToWeigh,
+    resampled_sums,
+)
 from beliefjax.offline.estimators.weighting import Weighted, weigh
 
-Plain = TypeVar("Plain")
-"""A pytree of arrays [episode], which are summed with no importance weight."""
 Draws = TypeVar("Draws")
 """A pytree of arrays [row]."""
 
@@ -36,8 +44,6 @@ _DECISIONS_PER_BLOCK = 2**16
 _FEW_EPISODES, _MAX_BLOCK_EPISODES = 64, 2**14
 _COUNTS_PER_CHUNK = 2**18
 _DRAWS_AT_ONCE = 2**15
-_POISSON_THRESHOLDS = np.round(2**16 * scipy.special.pdtr(np.arange(8), 1)).astype(np.uint16)
-"""The distribution function of Poisson(1), on the scale of 16 random bits."""
 _COMMON_COUNTS = 4
 """Counts up to this are found by comparisons, and the few larger ones by a search."""
 
@@ -45,39 +51,19 @@ _Counts = Callable[[np.ndarray, range], np.ndarray]
 """It gives the counts [row, episode] of some episodes in some rows."""
 
 
-class ToWeigh(NamedTuple):
-    """The quantities of one piece that share a sequence of importance weights.
-
-    The censoring weights are applied to all of them.
-    """
-
-    log_ratios: PerDecision
-    terms: PyTree
-    """A named tuple of arrays [decision]."""
-    returns: PerEpisode | None = None
-
-
-class Resampled(NamedTuple, Generic[Plain]):
-    """Sums over episodes. The leading axis of every array has 1 + resamples rows."""
-
-    episodes: Float[np.ndarray, " row"]
-    weighted: list[Weighted]
-    plain: Plain
-
-
 def bootstrap(
     dataset: Dataset,
-    summands: Callable[[Transitions], tuple[list[ToWeigh], Plain]],
+    summands: Summands[Plain],
     estimate: Callable[[Resampled[Plain]], Draws],
     resamples: int,
 ) -> Draws:
     """Sum each piece's `summands` over the log and over each resample, and `estimate` from those.
 
-    The resamples depend on the seed and the pieces alone, so any two results are paired.
+    The resamples depend on the seed, the pieces and the route alone, so any two results are paired.
     """
     size = max(_SUMS_PER_BATCH // dataset.shape.steps, 1)
     batches = [
-        estimate(_sum_batch(dataset, summands, batch, min(size, resamples - start)))
+        estimate(_sum_batch(dataset, summands, batch, start, min(size, resamples - start)))
         for batch, start in enumerate(range(0, max(resamples, 1), size))
     ]
     return jax.tree.map(
@@ -86,26 +72,25 @@ def bootstrap(
 
 
 def _sum_batch(
-    dataset: Dataset,
-    summands: Callable[[Transitions], tuple[list[ToWeigh], Plain]],
-    batch: int,
-    resamples: int,
+    dataset: Dataset, summands: Summands[Plain], batch: int, first: int, resamples: int
 ) -> Resampled[Plain]:
-    def sum_piece(piece: Transitions) -> PyTree:
+    def sum_piece(piece: Transitions) -> Resampled[Plain]:
         to_weigh, plain = summands(piece)
-        to_weigh = [
-            each._replace(log_ratios=dataset.with_censoring(piece, each.log_ratios))
-            for each in to_weigh
-        ]
+        to_weigh = [each.censored(dataset.continuation, piece) for each in to_weigh]
         draw_counts = _count_sampler(piece, batch, resamples)
         # The blocks go from short to long, so the running total is never wider than the next.
         sums = (
             _sum_block(block, to_weigh, plain, draw_counts, 1 + resamples)
             for block in _blocks(piece)
         )
-        return reduce(tree_add, sums)
+        return reduce(merge, sums)
 
-    totals, (episodes, plain) = dataset.total(sum_piece)
+    if dataset.device is None:
+        episodes, totals, plain = dataset.total_on_host(sum_piece)
+    else:
+        episodes, totals, plain = dataset.device.total(
+            sum_block, summands, dataset.continuation, first, rows=1 + resamples
+        )
     # Poisson counts may leave nothing of a very small log. Row 0 then stands for that resample.
     rows = slice(None) if episodes.all() else np.arange(len(episodes)) * (episodes > 0)
     return Resampled(
@@ -117,27 +102,18 @@ def _sum_batch(
 
 def _sum_block(
     block: "_Block", to_weigh: list[ToWeigh], plain: Plain, draw_counts: _Counts, rows: int
-) -> tuple[list[Weighted], tuple[np.ndarray, Plain]]:
-    weighted = [block.weigh(each) for each in to_weigh]
+) -> Resampled[Plain]:
     chunk = _COUNTS_PER_CHUNK // len(block.episodes)
     counts = (
         draw_counts(block.episodes, range(start, min(start + chunk, rows)))
         for start in range(0, rows, chunk)
     )
-    unweighted = (np.ones(len(block.episodes)), jax.tree.map(block.select, plain))
-    table = ([each.arrays for each in weighted], unweighted)
-    weighted_sums, unweighted_sums = _sum_with_counts(counts, table)
-    pairs = zip(weighted, weighted_sums, strict=True)
-    return [Weighted(each.log_scale, *sums) for each, sums in pairs], unweighted_sums
-
-
-def _sum_with_counts(counts: Iterator[UInt8[np.ndarray, "rows episode"]], table: PyTree) -> PyTree:
-    """Turn each leaf [episode, ...] into its sums [row, ...], by one matrix product for all."""
-    leaves, structure = jax.tree.flatten(table)
-    sums = count_product(counts, np.vstack([leaf.T for leaf in leaves]).T)
-    parts = np.split(sums, np.cumsum([leaf[0].size for leaf in leaves[:-1]]), axis=1)
-    shaped = [part.reshape(-1, *leaf.shape[1:]) for part, leaf in zip(parts, leaves, strict=True)]
-    return jax.tree.unflatten(structure, shaped)
+    return resampled_sums(
+        partial(count_product, counts),
+        ones=np.ones(len(block.episodes)),
+        weighted=[block.weigh(each) for each in to_weigh],
+        plain=jax.tree.map(block.select, plain),
+    )
 
 
 def _count_sampler(piece: Transitions, batch: int, resamples: int) -> _Counts:
@@ -157,10 +133,10 @@ def _poisson_counts(rng: np.random.Generator, episodes: np.ndarray, rows: range)
     bits = rng.bit_generator.random_raw(size // 4 + 1).view(np.uint16)
     bits = bits[:size].reshape(len(rows), len(episodes))
     counts = np.zeros(bits.shape, np.uint8)
-    for threshold in _POISSON_THRESHOLDS[:_COMMON_COUNTS]:
+    for threshold in POISSON_THRESHOLDS[:_COMMON_COUNTS]:
         counts += (bits >= threshold).view(np.uint8)
-    rare = np.flatnonzero(bits >= _POISSON_THRESHOLDS[_COMMON_COUNTS])
-    counts.put(rare, np.searchsorted(_POISSON_THRESHOLDS, bits.take(rare), "right"))
+    rare = np.flatnonzero(bits >= POISSON_THRESHOLDS[_COMMON_COUNTS])
+    counts.put(rare, np.searchsorted(POISSON_THRESHOLDS, bits.take(rare), "right"))
     if rows.start == 0:
         counts[0] = 1
     return counts

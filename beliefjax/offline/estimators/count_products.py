@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from itertools import islice
 
-import jax
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
 from beliefjax.compute.arrays import einsum
 from beliefjax.compute.devices import shard_count, shard_rows
+from beliefjax.compute.profile import on_host, profile
 from beliefjax.compute.program_cache import jit_small
 
 _CHUNKS_PER_TRANSFER = 64
@@ -19,10 +19,10 @@ def count_product(
     table: Float[np.ndarray, "episode statistic"],
 ) -> Float[np.ndarray, "resample statistic"]:
     """Multiply in float64: on the host, or with the resamples shared among several devices."""
-    if shard_count() == 1:
+    if shard_count() == 1 or not profile().has_float64:
         return np.vstack([counts.astype(float) @ table for counts in count_chunks])
     products, padded_table = [], _padded(table)
-    with jax.enable_x64(True):
+    with on_host():
         while chunks := list(islice(count_chunks, _CHUNKS_PER_TRANSFER)):
             counts = np.vstack(chunks)
             product = _sharded_product(_padded(counts), padded_table)

@@ -6,38 +6,48 @@ importance sampling.
 
 from collections import OrderedDict
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import jax
 import numpy as np
+from jax.tree_util import Partial
 
-from beliefjax.offline.data.dataset import Dataset, cached_per_piece
+from beliefjax.compute.arrays import array_namespace
+from beliefjax.offline.data.columns import Column, Piece, Values, cached_per_piece
+from beliefjax.offline.data.dataset import Dataset
 from beliefjax.offline.data.setting import Table
 from beliefjax.offline.data.targets import Target
-from beliefjax.offline.data.transitions import Column, PerEpisode, Transitions
 from beliefjax.offline.estimators.augmentation import past_censoring
-from beliefjax.offline.estimators.bootstrap import Resampled, ToWeigh, bootstrap
+from beliefjax.offline.estimators.bootstrap import Resampled, bootstrap
 from beliefjax.offline.estimators.doubly_robust import td_error
 from beliefjax.offline.estimators.importance_sampling import self_normalised_per_decision
 from beliefjax.offline.estimators.marginalised import mis_influence
 from beliefjax.offline.estimators.registry import applicable_estimators
 from beliefjax.offline.estimators.statistics import PlainTerms, Scalar, Statistics, StepTerms
+from beliefjax.offline.estimators.summands import ToWeigh
 from beliefjax.offline.nuisance.empirical_mdp import occupancy_ratios
 from beliefjax.offline.nuisance.fqe import ValueModel, cross_fitted_values, supplied_values
 
+_TARGETS_PER_KERNEL = 4
+"""A program grows with its targets. The device draws the same resamples again for each group."""
 
-class Nuisances(NamedTuple):
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Nuisances:
     """All that the estimators need to know about one target."""
 
     log_ratios: Column
     values: ValueModel | None = None
     next_values: Column | None = None
     """V_{t+1}, which comes with `values`."""
-    values_are_supplied: bool = False
+    values_are_supplied: bool = field(default=False, metadata={"static": True})
     occupancy_ratios: Table | None = None
     """d^π / d^β, where the values were fitted for a tabular target."""
     mis_influence: Column | None = None
 
-    def summands(self, piece: Transitions) -> tuple[ToWeigh, PlainTerms]:
+    def summands(self, piece: Piece) -> tuple[ToWeigh, PlainTerms]:
         """One piece's contributions to the `Statistics`."""
         terms, plain = StepTerms(reward=piece.reward), PlainTerms()
         if self.values is not None and self.next_values is not None:
@@ -51,10 +61,10 @@ class Nuisances(NamedTuple):
             plain = plain._replace(mis_influence=self.mis_influence(piece))
         return ToWeigh(self.log_ratios(piece), terms, piece.returns), plain
 
-    def _fit_influence(self, piece: Transitions, td_errors: np.ndarray) -> PerEpisode | None:
+    def _fit_influence(self, piece: Piece, td_errors: Values) -> Values | None:
         """To first order, an episode moves FQE's estimate by Σ_t γ^t (d_t^π / d_t^β) δ_t."""
         if self.values_are_supplied:
-            return np.zeros(len(piece.lengths))
+            return array_namespace(td_errors).zeros(len(piece.lengths))
         if self.occupancy_ratios is None:
             return None
         return piece.discounted_sums(self.occupancy_ratios.ravel()[piece.cell] * td_errors)
@@ -76,15 +86,19 @@ def fit_nuisances(
         values = cached_per_piece(
             cross_fitted_values(dataset, target)
             if q_values is None
-            else supplied_values(target, q_values)
+            else supplied_values(dataset, target, q_values)
         )
-        next_values = past_censoring(dataset, lambda piece: piece.at_next(values(piece).v))
-        nuisances = nuisances._replace(values=values, next_values=next_values)
+        next_values = past_censoring(dataset, Partial(_next_values, values))
+        nuisances = replace(nuisances, values=values, next_values=next_values)
     if q_values is None and target.table is not None and occupancy is not None:
-        nuisances = nuisances._replace(occupancy_ratios=occupancy_ratios(dataset, occupancy))
+        nuisances = replace(nuisances, occupancy_ratios=occupancy_ratios(dataset, occupancy))
     if target.table is not None:
-        nuisances = nuisances._replace(mis_influence=mis_influence(dataset, log_ratios))
+        nuisances = replace(nuisances, mis_influence=mis_influence(dataset, log_ratios))
     return nuisances
+
+
+def _next_values(values: ValueModel, piece: Piece) -> Values:
+    return piece.at_next(values(piece).v)
 
 
 class Bootstrapped(NamedTuple):
@@ -100,13 +114,10 @@ def bootstrap_estimates(
     dataset: Dataset, targets: Sequence[Nuisances], resamples: int
 ) -> Bootstrapped:
     """Apply the estimators to every target, on the same resamples."""
-
-    def summands(piece: Transitions) -> tuple[list[ToWeigh], _Unweighted]:
-        pairs = [target.summands(piece) for target in targets]
-        to_weigh = [each for each, _ in pairs]
-        if dataset.censoring is not None:
-            to_weigh.append(ToWeigh(np.zeros(len(piece.time)), StepTerms(reward=piece.reward)))
-        return to_weigh, _Unweighted(piece.returns, [plain for _, plain in pairs])
+    if dataset.device is not None and len(targets) > _TARGETS_PER_KERNEL:
+        first = bootstrap_estimates(dataset, targets[:_TARGETS_PER_KERNEL], resamples)
+        rest = bootstrap_estimates(dataset, targets[_TARGETS_PER_KERNEL:], resamples)
+        return first._replace(estimates=first.estimates + rest.estimates)
 
     def estimate(sums: Resampled[_Unweighted]) -> Bootstrapped:
         episodes, discounts = sums.episodes, dataset.discounts
@@ -121,12 +132,25 @@ def bootstrap_estimates(
         ]
         return Bootstrapped(logged=logged, estimates=list(map(_estimates, statistics)))
 
+    summands = Partial(_summands, list(targets), dataset.continuation)
     return bootstrap(dataset, summands, estimate, resamples)
 
 
 class _Unweighted(NamedTuple):
     returns: np.ndarray
     targets: list[PlainTerms]
+
+
+def _summands(
+    targets: list[Nuisances], continuation: Column | None, piece: Piece
+) -> tuple[list[ToWeigh], _Unweighted]:
+    """Under censoring, the behaviour policy is weighted too, and comes last."""
+    pairs = [target.summands(piece) for target in targets]
+    to_weigh = [each for each, _ in pairs]
+    if continuation is not None:
+        on_policy = array_namespace(piece.lengths).zeros_like(piece.reward)
+        to_weigh.append(ToWeigh(on_policy, StepTerms(reward=piece.reward)))
+    return to_weigh, _Unweighted(piece.returns, [plain for _, plain in pairs])
 
 
 def _estimates(sums: Statistics) -> OrderedDict[str, Scalar]:

@@ -18,11 +18,14 @@ weight 1 / (1 − h), for the hazard h.
 """
 
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Float
 
-from beliefjax.offline.data.dataset import Dataset, cached_per_piece
+from beliefjax.compute.arrays import array_namespace
+from beliefjax.offline.data.censoring import ByEdge
+from beliefjax.offline.data.columns import Column, Piece, Values, cached_per_piece, looked_up
+from beliefjax.offline.data.dataset import Dataset
 from beliefjax.offline.data.edges import EdgeTotals
-from beliefjax.offline.data.transitions import Column, PerEpisode, Transitions
 from beliefjax.offline.estimators.augmentation import past_censoring
 from beliefjax.offline.estimators.statistics import Scalar, Statistics, required
 from beliefjax.offline.nuisance.empirical_mdp import mean_or
@@ -43,16 +46,8 @@ def mis_with_estimated_ratios(sums: Statistics) -> Scalar:
 def mis_influence(dataset: Dataset, log_ratios: Column) -> Column:
     """φ = V_0(s_0) + Σ_t γ^t w_t(s_t) [ρ_t (r_t + γ V_{t+1}(s_{t+1})) − V_t(s_t)], by episode."""
     edges, shape = dataset.edges, dataset.shape
-    ratios_of = cached_per_piece(lambda piece: np.exp(log_ratios(piece)))
-
-    def sum_ratios(piece: Transitions) -> EdgeTotals:
-        edge, ratios = dataset.edge_of(piece), ratios_of(piece)
-        return EdgeTotals(
-            counts=np.bincount(edge, ratios, len(edges.cell)),
-            rewards=np.bincount(edge, ratios * piece.reward, len(edges.cell)),
-        )
-
-    reweighted, visits = dataset.total(sum_ratios), dataset.counts.sum(axis=2)
+    ratios = cached_per_piece(Partial(_ratios, log_ratios))
+    reweighted, visits = dataset.edge_sums(Partial(_reweighted, ratios)), dataset.counts.sum(axis=2)
     if dataset.censoring is not None:
         reweighted = reweighted._replace(counts=reweighted.counts * dataset.censoring.weights)
     state_ratios = _state_ratios(dataset, reweighted, visits)
@@ -64,19 +59,34 @@ def mis_influence(dataset: Dataset, log_ratios: Column) -> Column:
     next_value = dataset.discount * np.concatenate(
         [edges.next_values(t, values[t + 1]) for t in range(shape.steps)]
     )
-    next_values = past_censoring(dataset, lambda piece: next_value.take(dataset.edge_of(piece)))
+    next_values = past_censoring(dataset, looked_up(next_value, dataset.edge_of))
     # Since w_0 = 1, the term V_0(s_0) cancels the baseline of the first step.
     baseline = weight * values[step, state] * (step > 0)
+    return Partial(_influence, weight, baseline, dataset.edge_of, ratios, next_values)
 
-    def influence(piece: Transitions) -> PerEpisode:
-        edge = dataset.edge_of(piece)
-        terms = piece.reward + next_values(piece)
-        terms *= ratios_of(piece)
-        terms *= weight.take(edge)
-        terms -= baseline.take(edge)
-        return piece.episode_sums(terms)
 
-    return influence
+def _ratios(log_ratios: Column, piece: Piece) -> Values:
+    return array_namespace(piece.lengths).exp(log_ratios(piece))
+
+
+def _reweighted(ratios: Column, piece: Piece) -> EdgeTotals:
+    return EdgeTotals(counts=ratios(piece), rewards=ratios(piece) * piece.reward)
+
+
+def _influence(
+    weight: ByEdge,
+    baseline: ByEdge,
+    edge_of: Column,
+    ratios: Column,
+    next_values: Column,
+    piece: Piece,
+) -> Values:
+    edge = edge_of(piece)
+    terms = piece.reward + next_values(piece)
+    terms *= ratios(piece)
+    terms *= weight.take(edge)
+    terms -= baseline.take(edge)
+    return piece.episode_sums(terms)
 
 
 def _state_ratios(dataset: Dataset, reweighted: EdgeTotals, visits: ByState) -> ByState:

@@ -12,13 +12,11 @@ import numpy as np
 from jaxtyping import Float
 
 from beliefjax.compute.arrays import NDArray, array_namespace
+from beliefjax.offline.data.mergeable import MIN_LOG_SCALE, Mergeable
 
 Kind = TypeVar("Kind", np.ndarray, jax.Array)
 Terms = TypeVar("Terms")
 """A named tuple of the quantities X_t that are to be weighted."""
-
-_MIN_LOG_SCALE = -1e30
-"""It stands in for log 0, and is finite in float32."""
 
 
 def log_importance_ratios(target: Kind, propensity: Kind) -> Kind:
@@ -31,8 +29,9 @@ def log_importance_ratios(target: Kind, propensity: Kind) -> Kind:
     return xp.where(never, -xp.inf, xp.log(xp.where(never, 1, target) / propensity))
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Weighted(Generic[Terms]):
+class Weighted(Mergeable, Generic[Terms]):
     """Weights and their products with other quantities: by episode, or summed over episodes.
 
     Every array is relative to exp(`log_scale`) at its step, and `returns` to that of the last.
@@ -71,8 +70,9 @@ class Weighted(Generic[Terms]):
         """Merge the sums [row, step] over two sets of episodes."""
         steps = max(len(self.log_scale), len(other.log_scale))
         one, two = self.extended(steps), other.extended(steps)
-        log_scale = np.maximum(one.log_scale, two.log_scale)
-        first, second = np.exp(one.log_scale - log_scale), np.exp(two.log_scale - log_scale)
+        xp = array_namespace(one.log_scale)
+        log_scale = xp.maximum(one.log_scale, two.log_scale)
+        first, second = xp.exp(one.log_scale - log_scale), xp.exp(two.log_scale - log_scale)
 
         def add(x: NDArray, y: NDArray) -> NDArray:
             at = slice(None) if x.ndim == 2 else -1
@@ -92,7 +92,7 @@ def weigh(
     """
     xp = array_namespace(log_ratios)
     log_weights = xp.cumsum(log_ratios, axis=1)
-    log_scale = xp.maximum(log_weights.max(axis=0), _MIN_LOG_SCALE)
+    log_scale = xp.maximum(log_weights.max(axis=0), MIN_LOG_SCALE)
     if xp is not np:
         log_scale = jax.lax.stop_gradient(log_scale)
     weights = xp.exp(log_weights - log_scale)

@@ -8,15 +8,18 @@ one table for each step. Each episode's values come from a fit to the other fold
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from jax.tree_util import Partial
 
 from beliefjax.errors import InputError
+from beliefjax.offline.data.columns import Piece
 from beliefjax.offline.data.dataset import Dataset
 from beliefjax.offline.data.policy_tables import normalised_rows
 from beliefjax.offline.data.setting import Table
-from beliefjax.offline.data.targets import Target
+from beliefjax.offline.data.targets import Target, TargetProbabilities, mean_over_actions
 from beliefjax.offline.data.transitions import FOLDS, PerDecision, Transitions
 from beliefjax.offline.nuisance.empirical_mdp import EmpiricalMDP
 
@@ -39,30 +42,48 @@ class Values(NamedTuple):
     """V_t = Σ_a π(a|h_t) Q_t(s_t, a)."""
 
 
-ValueModel = Callable[[Transitions], Values]
+ValueModel = Callable[[Piece], Values]
+_TargetColumn = Callable[[Piece], TargetProbabilities]
 
 
 def cross_fitted_values(dataset: Dataset, target: Target) -> ValueModel:
     """Run FQE once for each fold, on the other folds."""
-    policy, actions = _markov_projection(dataset, target), dataset.shape.actions
+    policy = _markov_projection(dataset, target)
     # To save memory, only the (step, state) that the log visits are kept, one row each.
     visited = dataset.counts.any(axis=2)
     row_of_visited, rows_per_fold = np.cumsum(visited) - 1, np.count_nonzero(visited)
     models = (EmpiricalMDP(dataset, without_fold=fold) for fold in range(FOLDS))
     q_by_fold = np.stack([fitted_q_evaluation(mdp, policy)[visited] for mdp in models])
     v_table = np.einsum("na,fna->fn", policy[visited], q_by_fold).ravel()
-    q_table = q_by_fold.reshape(-1, actions)
+    tables = _FoldTables(
+        row_of_visited=row_of_visited.clip(0),
+        rows_per_fold=np.array(rows_per_fold),
+        q=q_by_fold.ravel(),
+        v=v_table,
+    )
+    return Partial(_values_of_other_folds, tables, None if target.table is not None else target.on)
 
-    def values(piece: Transitions) -> Values:
-        row = piece.fold * rows_per_fold + row_of_visited[piece.step_and_state]
-        by_history = target.on(piece).rows
-        if by_history is None:
-            v = v_table.take(row)
-        else:
-            v = np.einsum("na,na->n", by_history, q_table[row])
-        return Values(q=q_table.take(row * actions + piece.action), v=v)
 
-    return values
+class _FoldTables(NamedTuple):
+    """Flat tables, with a row for each fold and visited (step, state)."""
+
+    row_of_visited: np.ndarray
+    rows_per_fold: np.ndarray
+    q: np.ndarray
+    v: np.ndarray
+
+
+def _values_of_other_folds(
+    tables: _FoldTables, by_history: _TargetColumn | None, piece: Piece
+) -> Values:
+    row = piece.fold * tables.rows_per_fold + tables.row_of_visited[piece.step_and_state]
+    actions = piece.shape.actions
+    if by_history is None:
+        v = tables.v.take(row)
+    else:
+        q_rows = tables.q[: len(tables.q) // actions * actions].reshape(-1, actions)
+        v = mean_over_actions(by_history(piece).rows, q_rows[row])
+    return Values(q=tables.q.take(row * actions + piece.action), v=v)
 
 
 def _markov_projection(dataset: Dataset, target: Target) -> Table:
@@ -72,28 +93,31 @@ def _markov_projection(dataset: Dataset, target: Target) -> Table:
     """
     if target.table is not None:
         return target.table
-    sums = dataset.total(lambda piece: piece.state_sums(np.asarray(target.on(piece).rows)))
-    return normalised_rows(sums)
+    return normalised_rows(dataset.total(_state_sums, target.on))
 
 
-def supplied_values(target: Target, q_values: Table) -> ValueModel:
+def _state_sums(target: _TargetColumn, piece: Piece) -> Table:
+    return piece.state_sums(target(piece).rows)
+
+
+def supplied_values(dataset: Dataset, target: Target, q_values: Table) -> ValueModel:
     """Use the caller's Q-values in place of a fit. They are NaN where the table has no entry."""
     if not target.gives_all_actions:
         raise InputError(
             "q_values need the target's probability of every action, which a target_probability "
             "column does not give; pass the target as a table, a policy or a function"
         )
-    is_missing = np.isnan(q_values)
-    missing = is_missing.astype(float) if is_missing.any() else None
-    q_values = np.nan_to_num(q_values)
+    if (is_missing := np.isnan(q_values)).any():
+        dataset.total_on_host(partial(_check_supplied, target, is_missing.astype(float)))
+    return Partial(_supplied, np.nan_to_num(q_values), target.on)
 
-    def values(piece: Transitions) -> Values:
-        probabilities = target.on(piece)
-        if missing is not None:
-            needs_missing = probabilities.expectation(piece, missing) > 0
-            if needs_missing.any():
-                message = "the table of values lacks an action that the target takes"
-                piece.refuse(int(needs_missing.argmax()), message)
-        return Values(q=q_values.ravel()[piece.cell], v=probabilities.expectation(piece, q_values))
 
-    return values
+def _check_supplied(target: Target, missing: Table, piece: Transitions) -> None:
+    needs_missing = target.on(piece).expectation(piece, missing) > 0
+    if needs_missing.any():
+        message = "the table of values lacks an action that the target takes"
+        piece.refuse(int(needs_missing.argmax()), message)
+
+
+def _supplied(q_values: Table, target: _TargetColumn, piece: Piece) -> Values:
+    return Values(q=q_values.ravel()[piece.cell], v=target(piece).expectation(piece, q_values))

@@ -15,14 +15,16 @@ estimation of propensity scores with model misspecification and high-dimensional
 from functools import partial
 
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Float, Int
 
 from beliefjax.compute.ragged import ranges, unique_counts
 from beliefjax.errors import InputError
-from beliefjax.offline.data.dataset import Dataset, cached_per_piece
+from beliefjax.offline.data.columns import Column, Piece, Values, cached_per_piece
+from beliefjax.offline.data.dataset import Dataset
 from beliefjax.offline.data.mergeable import TINY, KeyedSums, group_totals
 from beliefjax.offline.data.setting import Table, TableShape
-from beliefjax.offline.data.transitions import Column, PerDecision, Transitions
+from beliefjax.offline.data.transitions import PerDecision, Transitions
 from beliefjax.offline.nuisance.frequencies import PRIOR_STRENGTHS
 
 _TABLE_TOLERANCE = 0.0051
@@ -39,9 +41,9 @@ ByCell = Float[np.ndarray, " cell"]
 def propensities_of(dataset: Dataset, behaviour: Table | None) -> Column:
     """Take them from the behaviour table, or else from the log's column, or else estimate them."""
     if behaviour is not None:
-        return cached_per_piece(partial(_from_table, behaviour))
+        return _from_table(dataset, behaviour)
     if "propensity" in dataset.log.columns:
-        return lambda piece: piece.columns["propensity"]
+        return Partial(_logged)
     if dataset.log.passive:
         raise InputError(
             "the log has neither actions nor propensities; it needs one of those columns"
@@ -49,14 +51,26 @@ def propensities_of(dataset: Dataset, behaviour: Table | None) -> Column:
     return cached_per_piece(_propensity_model(dataset))
 
 
+def _logged(piece: Piece) -> Values:
+    return piece.columns["propensity"]
+
+
+def _tabulated(behaviour: Table, piece: Piece) -> Values:
+    return behaviour[piece.time, piece.state, piece.action]
+
+
 def _propensity_model(dataset: Dataset) -> Column:
     """Fit the model in one pass, and return its predictions."""
+    if dataset.device is not None and dataset.fits_tables:
+        shown, table = np.flatnonzero(dataset.counts), np.ones(dataset.shape)
+        table.put(shown, _calibrated_frequencies(shown, dataset.counts.take(shown), dataset.shape))
+        return Partial(_tabulated, table)
 
     def count(piece: Transitions) -> KeyedSums:
         cells, _, counts = unique_counts(piece.cell)
         return KeyedSums(keys=cells, sums=counts)
 
-    counts = dataset.total(count)
+    counts = dataset.total_on_host(count)
     fitted = _calibrated_frequencies(counts.keys, counts.sums, dataset.shape)
 
     def predict(piece: Transitions) -> PerDecision:
@@ -100,13 +114,29 @@ def _with_other_actions(cells: Cells, shape: TableShape) -> Cells:
     return visited[owner] * shape.actions + pairs[pair] % shape.actions
 
 
-def _from_table(behaviour: Table, piece: Transitions) -> PerDecision:
+def _from_table(dataset: Dataset, behaviour: Table) -> Column:
     """Look the propensities up, and refuse a table that the log contradicts."""
-    tabulated = behaviour[piece.time, piece.state, piece.action]
+    if dataset.device is None or not dataset.fits_tables:
+        return cached_per_piece(partial(_checked, behaviour))
+    if dataset.total(_is_contradicted, behaviour):
+        dataset.total_on_host(lambda piece: _checked(behaviour, piece).size)
+    return Partial(_tabulated, behaviour)
+
+
+def _contradictions(tabulated: Values, piece: Piece) -> Values:
     contradicted = tabulated == 0
     if (logged := piece.columns.get("propensity")) is not None:
-        contradicted |= np.abs(logged - tabulated) > _TABLE_TOLERANCE
-    if contradicted.any():
+        contradicted |= abs(logged - tabulated) > _TABLE_TOLERANCE
+    return contradicted
+
+
+def _is_contradicted(behaviour: Table, piece: Piece) -> bool:
+    return piece.any(_contradictions(_tabulated(behaviour, piece), piece))
+
+
+def _checked(behaviour: Table, piece: Transitions) -> PerDecision:
+    tabulated = _tabulated(behaviour, piece)
+    if (contradicted := _contradictions(tabulated, piece)).any():
         decision = int(contradicted.argmax())
         if tabulated[decision]:
             claim = f"gives this action the probability {tabulated[decision]:.6g}"

@@ -23,7 +23,7 @@ def test_keyed_sums_add_where_their_keys_agree():
 def test_a_full_sketch_rounds_down_a_little(monkeypatch):
     monkeypatch.setattr(mergeable, "SKETCH_CAPACITY", 2000)
     parts = np.random.default_rng(0).lognormal(size=(9, 1001))
-    sketch = Stream.of(list(parts)).map_reduce(mergeable.QuantileSketch.of)
+    sketch = Stream.of(list(parts)).map_reduce(mergeable.QuantileSketch.of, merge=mergeable.merge)
     kept, exact = sketch.values.repeat(sketch.counts), np.sort(parts, axis=None)
     assert len(sketch.values) <= 2000
     assert ((kept <= exact) & (kept > 0.99 * exact)).all()
