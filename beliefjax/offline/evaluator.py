@@ -25,6 +25,7 @@ from beliefjax.offline.data.targets import Target, TargetProbabilities
 from beliefjax.offline.data.transitions import Transitions
 from beliefjax.offline.diagnostics import assumptions, warnings
 from beliefjax.offline.diagnostics.identification import Identification, identify
+from beliefjax.offline.diagnostics.influence import Influence, influence_on_mean
 from beliefjax.offline.diagnostics.markov_test import history_predicts
 from beliefjax.offline.diagnostics.omitted_variables import (
     predictors_of_action,
@@ -65,8 +66,9 @@ class Evaluator:
         nuisances = [self._fit_nuisances(identification) for identification in identifications]
         draws = bootstrap_estimates(self.dataset, nuisances, self.resamples)
         logged = self._with_interval(draws.logged)
+        on_logged = influence_on_mean(self.dataset, logged.value)
         return [
-            self._evaluation(identification, estimates, logged)
+            self._evaluation(identification, estimates, logged, on_logged)
             for identification, estimates in zip(identifications, draws.estimates, strict=True)
         ]
 
@@ -89,7 +91,11 @@ class Evaluator:
         )
 
     def _evaluation(
-        self, identification: Identification, draws: Mapping[str, Scalar], logged: Estimate
+        self,
+        identification: Identification,
+        draws: Mapping[str, Scalar],
+        logged: Estimate,
+        on_logged: Influence,
     ) -> Evaluation:
         overlap, identified = identification.overlap, identification.identified
         estimates = {key: self._with_interval(each) for key, each in draws.items() if identified}
@@ -103,7 +109,7 @@ class Evaluator:
             guaranteed_interval=guaranteed_interval,
             logged=logged,
             coverage=overlap.coverage,
-            warnings=self._warnings(identification, estimates, logged),
+            warnings=self._warnings(identification, estimates, on_logged),
             assumptions=self._assumptions(identification, guaranteed_interval is not None),
             _sensitivity=self._sensitivity(identification.target),
             weight_concentration=overlap.concentration,
@@ -171,7 +177,10 @@ class Evaluator:
     # Warnings and assumptions
 
     def _warnings(
-        self, identification: Identification, estimates: Mapping[str, Estimate], logged: Estimate
+        self,
+        identification: Identification,
+        estimates: Mapping[str, Estimate],
+        on_logged: Influence,
     ) -> tuple[str, ...]:
         dataset, estimated = self.dataset, self._propensities_are_estimated
         identified, is_tabular = identification.identified, identification.target.table is not None
@@ -187,7 +196,7 @@ class Evaluator:
         if identified:
             sentences += warnings.about_weights(dataset, identification, estimated)
         if identified or np.isfinite(self.ranges.of_return(dataset)).any():
-            sentences += warnings.about_intervals(dataset, identification, estimates, logged)
+            sentences += warnings.about_intervals(dataset, identification, estimates, on_logged)
         else:
             sentences.append(warnings.NO_RANGE)
         if fits_dm and identification.shows_cells:

@@ -154,7 +154,7 @@ class Block:
 
     def cumulative_sums(self, values: Matrix) -> Matrix:
         """Σ_{k ≤ t} x_k, within each episode."""
-        return values.cumsum(axis=1)
+        return jax.lax.associative_scan(jnp.add, values, axis=1)
 
     def step_sums(self, values: Matrix) -> Float[Array, " step"]:
         """The sum over the decisions at each step."""

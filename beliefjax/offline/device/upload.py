@@ -68,7 +68,7 @@ class Uploaded:
         uploaded = Uploaded(blocks=[], members=[])
         for members, width in _groups(piece):
             holders = [shape for shape in shapes if shape[1] == width and shape[0] >= len(members)]
-            rows, _ = shape = min(holders, default=(bucket(len(members)), width))
+            rows, _ = shape = min(holders, default=(_padded_rows(len(members)), width))
             shapes.add(shape)
             episodes = _Episodes.of(piece, members, first_row, rows)
             block = _gathered(columns, episodes, shared, width=width, shape=piece.shape)
@@ -96,6 +96,12 @@ class Uploaded:
             )
 
         return jax.device_put(list(map(in_block, self.blocks, self.members)))
+
+
+def _padded_rows(episodes: int) -> int:
+    """One of eight sizes an octave, since the bootstrap pays in full for each row of padding."""
+    step = 1 << max((episodes - 1).bit_length() - 4, 0)
+    return -(-episodes // step) * step
 
 
 def _stored_columns(piece: Transitions) -> tuple[dict[str, np.ndarray], int]:

@@ -148,9 +148,9 @@ def about_intervals(
     dataset: Dataset,
     identification: Identification,
     estimates: Mapping[str, Estimate],
-    logged: Estimate,
+    on_logged: Influence,
 ) -> list[str]:
-    """Warn of the first reason to distrust the bootstrap."""
+    """Warn of the first reason to distrust the bootstrap. `on_logged` is for the log's own mean."""
     size = identification.overlap.coverage.effective_sample_size
     if identification.identified and size == 0:
         return []
@@ -169,7 +169,7 @@ def about_intervals(
                 f"Among the episodes that follow the target, {fault}, so the intervals "
                 f"{_UNDERCOVERAGE}"
             ]
-    if fault := _fault_of(influence_on_mean(dataset, logged.value)):
+    if fault := _fault_of(on_logged):
         affected = "the behaviour policy's interval" if estimates else "the intervals"
         return [f"In the log, {fault}, so {affected} {_UNDERCOVERAGE}"]
     return []

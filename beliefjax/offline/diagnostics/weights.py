@@ -101,10 +101,12 @@ def _pooled_by_rank(log_weights: Float[Array, " row"], episodes: Array) -> Quant
     rows = len(log_weights)
     points = 2 + int(np.log(rows) / np.log(_RANK_RATIO))
     ends = np.unique(np.geomspace(1, rows, points).round()).astype(np.int32)
-    pool = jnp.searchsorted(ends, jnp.arange(rows, dtype=jnp.int32), side="right")
-    descending = -jnp.sort(-log_weights, stable=False)
-    log_scale = jnp.maximum(descending[0], MIN_LOG_SCALE)
-    sums = jax.ops.segment_sum(jnp.exp(descending - log_scale), pool, len(ends))
+    pool = np.arange(len(ends), dtype=np.int32).repeat(np.diff(ends, prepend=0))
+    log_scale = jnp.maximum(log_weights.max(), MIN_LOG_SCALE)
+    weights = jnp.exp(log_weights - log_scale)
+    # Floats that are not negative sort as their bits do, and integers sort faster.
+    ascending = jnp.sort(weights.view(f"i{weights.itemsize}"), stable=False).view(weights.dtype)
+    sums = jax.ops.segment_sum(ascending[::-1], pool, len(ends))
     # Padding has no weight, and so comes last.
     counts = jnp.diff(jnp.minimum(ends, episodes), prepend=0)
     log_means = jnp.log(sums / jnp.maximum(counts, 1)) + log_scale

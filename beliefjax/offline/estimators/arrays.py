@@ -136,7 +136,7 @@ def _estimate(
     sums = Statistics(
         episodes=counts.sum(),
         discounts=discounts,
-        weighted=weigh(log_ratios, terms, returns).map(sum_over_episodes),
+        weighted=weigh(log_ratios.cumsum(axis=1), terms, returns).map(sum_over_episodes),
         plain=jax.tree.map(sum_over_episodes, plain),
     )
     return {each.key: each.formula(sums) for each in applicable_estimators(sums)}

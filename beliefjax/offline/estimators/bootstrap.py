@@ -23,10 +23,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from beliefjax.offline.data.dataset import Dataset
 from beliefjax.offline.data.mergeable import merge
 from beliefjax.offline.data.transitions import PerDecision, PerEpisode, RandomStream, Transitions
+from beliefjax.offline.device.poisson import POISSON_THRESHOLDS
 from beliefjax.offline.estimators.count_products import count_product
 from beliefjax.offline.estimators.device_bootstrap import sum_block
 from beliefjax.offline.estimators.summands import (
-    POISSON_THRESHOLDS,
     Plain,
     Resampled,
     Summands,
@@ -170,7 +170,7 @@ class _Block(NamedTuple):
         # The last step of a record that drops out is always followed by padding.
         log_ratios[self.drops_out, self.padding[self.drops_out].argmax(axis=1)] = -np.inf
         return weigh(
-            log_ratios=log_ratios,
+            log_weights=log_ratios.cumsum(axis=1),
             terms=jax.tree.map(self.pad, quantities.terms),
             returns=jax.tree.map(self.select, quantities.returns),
         )

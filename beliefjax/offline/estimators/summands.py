@@ -5,7 +5,6 @@ from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import numpy as np
-import scipy.special
 from jaxtyping import Float, PyTree
 
 from beliefjax.compute.arrays import NDArray, array_namespace
@@ -15,9 +14,6 @@ from beliefjax.offline.estimators.weighting import Weighted
 
 Plain = TypeVar("Plain")
 """A pytree of arrays [episode], which are summed with no importance weight."""
-
-POISSON_THRESHOLDS = np.round(2**16 * scipy.special.pdtr(np.arange(8), 1)).astype(np.uint16)
-"""The distribution function of Poisson(1), on the scale of 16 random bits."""
 
 
 class ToWeigh(NamedTuple):

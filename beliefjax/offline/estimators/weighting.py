@@ -82,16 +82,15 @@ class Weighted(Mergeable, Generic[Terms]):
 
 
 def weigh(
-    log_ratios: Float[NDArray, "episode step"],
+    log_weights: Float[NDArray, "episode step"],
     terms: Terms,
     returns: Float[NDArray, " episode"] | None,
 ) -> Weighted[Terms]:
     """Multiply each episode's terms by W_t = ρ_0 ⋯ ρ_t, and its return by the last weight.
 
-    The log-ratios and the terms must be 0 after an episode's end.
+    After an episode's end its terms must be 0, and its weight must stay as it was.
     """
-    xp = array_namespace(log_ratios)
-    log_weights = xp.cumsum(log_ratios, axis=1)
+    xp = array_namespace(log_weights)
     log_scale = xp.maximum(log_weights.max(axis=0), MIN_LOG_SCALE)
     if xp is not np:
         log_scale = jax.lax.stop_gradient(log_scale)
