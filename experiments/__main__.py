@@ -34,6 +34,7 @@ def benchmarks(options: argparse.Namespace) -> dict[str, list]:
         "fit_speed": [data("sequences")],
         "measurement_fit_speed": [data("measurements")],
         "offline_speed": [options.scope_rl],
+        "offline_routes": [],
         "regime_speed": [options.rscript] if options.rscript else [],
     }
 

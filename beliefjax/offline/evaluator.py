@@ -5,13 +5,15 @@ importance sampling.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from jax.tree_util import Partial
 
+from beliefjax.compute.profile import profile
 from beliefjax.compute.streams import Stream
 from beliefjax.data.log import Unread
 from beliefjax.offline.bounds.betting import betting_interval
@@ -34,6 +36,7 @@ from beliefjax.offline.diagnostics.omitted_variables import (
 from beliefjax.offline.diagnostics.support import impossible_actions
 from beliefjax.offline.estimators.from_log import Nuisances, bootstrap_estimates, fit_nuisances
 from beliefjax.offline.estimators.statistics import Scalar
+from beliefjax.offline.nuisance.fold_models import FoldModels
 from beliefjax.offline.nuisance.propensity_model import propensities_of
 from beliefjax.offline.results import Evaluation
 from beliefjax.stats.estimates import Estimate, Interval
@@ -65,6 +68,11 @@ class Evaluator:
         identifications = [self._identify(target) for target in targets]
         nuisances = [self._fit_nuisances(identification) for identification in identifications]
         draws = bootstrap_estimates(self.dataset, nuisances, self.resamples)
+        is_float32 = self.dataset.device is not None and not profile().has_float64
+        if is_float32 and not np.isfinite(jax.tree.leaves(draws)).all():
+            # The state ratios of mis are not logarithms, and can overflow.
+            on_host = replace(self.dataset, may_use_device=False)
+            return replace(self, dataset=on_host).evaluate(targets)
         logged = self._with_interval(draws.logged)
         on_logged = influence_on_mean(self.dataset, logged.value)
         return [
@@ -86,9 +94,9 @@ class Evaluator:
         if not identification.identified:
             return Nuisances(identification.log_ratios)
         occupancy = identification.overlap.occupancy if identification.shows_cells else None
-        return fit_nuisances(
-            self.dataset, identification.target, identification.log_ratios, occupancy, self.q_values
-        )
+        target, log_ratios = identification.target, identification.log_ratios
+        models = self._fold_models if target.gives_all_actions and self.q_values is None else None
+        return fit_nuisances(self.dataset, target, log_ratios, occupancy, self.q_values, models)
 
     def _evaluation(
         self,
@@ -248,6 +256,10 @@ class Evaluator:
     @cached_property
     def _propensities(self) -> Column:
         return propensities_of(self.dataset, self.behaviour)
+
+    @cached_property
+    def _fold_models(self) -> FoldModels | None:
+        return None if self.dataset.device is None else FoldModels.of(self.dataset)
 
     @cached_property
     def _impossible_actions(self) -> Mask:

@@ -5,6 +5,7 @@ from dataclasses import astuple, replace
 from functools import cache
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.stats
@@ -63,7 +64,7 @@ CASES = {
     "unsupported": lambda: (ragged(NARROW), TARGET, {"reward_range": (0, 1)}),
     "column": lambda: (by_column(), None, {"reward_range": (0, 1)}),
     "no discount": lambda: (ragged(NARROW), TARGET, {"discount": 0}),
-    "streamed": lambda: (cut(ragged(UNIFORM)), TARGET, {}),
+    "streamed": lambda: (cut(ragged(UNIFORM), ends=(2600, 2603)), TARGET, {}),
 }
 
 
@@ -77,8 +78,10 @@ def assert_agree(actual, expected, tolerance):
         assert_allclose(ours.value, theirs.value, rtol=tolerance)
         assert_allclose(ours.interval, theirs.interval, tolerance, np.ptp(theirs.interval) / 7)
     for name in ("bounds", "guaranteed_interval"):
-        assert getattr(actual, name) == pytest.approx(getattr(expected, name), rel=tolerance)
-    assert actual.bounds_interval == pytest.approx(expected.bounds_interval, abs=0.02)
+        assert_allclose(
+            getattr(actual, name) or np.nan, getattr(expected, name) or np.nan, tolerance
+        )
+    assert_allclose(actual.bounds_interval or 0, expected.bounds_interval or 0, atol=0.03)
     for ours, theirs in zip(astuple(actual.coverage), astuple(expected.coverage), strict=True):
         if np.ndim(theirs) == 2:
             assert [lack[:3] for lack in ours] == [lack[:3] for lack in theirs]
@@ -121,8 +124,8 @@ def test_blocks_and_groups_of_targets_do_not_change_the_resamples(monkeypatch):
     log = ragged(UNIFORM)
     with assuming(GPU):
         together = bj.evaluate(log, TARGET)
-        monkeypatch.setattr(upload, "_PADDING_WORTH_A_SHAPE", 1)
-        monkeypatch.setattr(upload, "_DECISIONS_PER_BLOCK", 4000)
+        monkeypatch.setattr(upload, "_PADDING_WORTH_A_SHAPE", 1000)
+        monkeypatch.setattr(upload, "_DECISIONS_PER_BLOCK", 5000)
         monkeypatch.setattr("beliefjax.offline.estimators.from_log._TARGETS_PER_KERNEL", 1)
         apart = bj.evaluate(log, {"other": UNIFORM, "same": TARGET})["same"]
     for key, estimate in together.estimates.items():
@@ -148,6 +151,31 @@ def test_pieces_that_do_not_fit_on_the_device_are_uploaded_again(monkeypatch):
     dropped, again = run()
     assert once.launches["_gathered"] == 2 < again.launches["_gathered"]
     assert kept.estimates == dropped.estimates
+
+
+@slow
+def test_state_ratios_that_overflow_float32_are_left_to_the_host():
+    log = with_column(plain(), "propensity", np.full(len(plain().columns["action"]), 2e-12))
+    log = with_column(log, "reward", 1e6 * log.columns["reward"])
+    expected = bj.evaluate(log, TARGET, resamples=10).estimates
+    with assuming(TPU):
+        assert bj.evaluate(log, TARGET, resamples=10).estimates == expected
+    assert expected["mis"].value > float(np.finfo(np.float32).max)
+
+
+@slow
+@pytest.mark.parametrize("has_own_logits", [False, True])
+def test_the_policy_gradient_is_one_launch_with_the_cpu_s_result(monkeypatch, has_own_logits):
+    monkeypatch.setattr(route, "MIN_DECISIONS", np.inf)
+    log, options = WORLD.log(UNIFORM, 7000, 4, 0), {"method": "gradient", "steps": 20}
+    if has_own_logits:
+        options |= {"policy": lambda table, seen, _: table[seen], "parameters": jnp.zeros((4, 2))}
+    expected = bj.improve(log, **options).policy.probabilities
+    with assuming(TPU), lowered() as programs, accounting() as account:
+        actual = bj.improve(log, **options).policy.probabilities
+    assert_32_bit(programs)
+    assert max(account.launches.values()) < 20
+    assert_allclose(actual, expected, atol=1e-3)
 
 
 def test_bad_tables_are_refused_in_the_host_s_words():

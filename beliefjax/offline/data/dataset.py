@@ -19,7 +19,7 @@ from beliefjax.data.log import Log, names, select_episodes
 from beliefjax.data.matching import indexed_by_model
 from beliefjax.data.streamed import StreamedLog, concatenate, in_memory
 from beliefjax.model.pomdp import POMDP
-from beliefjax.offline.data.censoring import Censoring, fit_censoring
+from beliefjax.offline.data.censoring import Censoring, fit_censoring, with_censoring
 from beliefjax.offline.data.columns import Column, Piece, Values, cached_per_piece, looked_up
 from beliefjax.offline.data.edges import Edges, EdgeTotals
 from beliefjax.offline.data.mergeable import KeyedSums, merge
@@ -245,6 +245,10 @@ class Dataset(Setting):
     def continuation_weights(self, piece: Transitions) -> PerDecision:
         """That column on one piece; 1 if no record is censored."""
         return np.ones(piece.decisions) if self.continuation is None else self.continuation(piece)
+
+    def with_censoring(self, piece: Transitions, log_ratios: PerDecision) -> PerDecision:
+        """`censoring.with_censoring`, by this log's model."""
+        return with_censoring(self.continuation, piece, log_ratios)
 
     def certainly_censored(self, piece: Transitions) -> Bool[np.ndarray, " decision"]:
         """The decisions after which every record like theirs is censored."""

@@ -6,6 +6,7 @@ stored for each decision but the log. Each table goes up once, and only summarie
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import repeat
@@ -39,7 +40,7 @@ def capacity(size: int) -> int:
     return 1 << max(size - 1, 0).bit_length()
 
 
-def in_device_precision() -> Any:
+def in_device_precision() -> AbstractContextManager[None]:
     """A context in which kernels compute in the widest floats that the device has."""
     return jax.enable_x64(profile().has_float64)
 
@@ -120,18 +121,22 @@ class DeviceLog:
         if self._free_bytes < 0:
             self._free_bytes += size + self._resident.pop(number).nbytes
 
-    def _on_device(self, tables: list[Any]) -> list[Array]:
+    def _on_device(self, tables: list[Any]) -> list[Any]:
         """A vector may only be indexed, since it is padded. A copy lasts as long as its table."""
-        arrays = [np.asarray(table) for table in tables]
+        arrays = [each if isinstance(each, jax.Array) else np.asarray(each) for each in tables]
         self._tables = {key: self._tables[key] for key in self._originals}
-        new = {id(array): array for array in arrays if id(array) not in self._tables}
+        new = {
+            id(array): array
+            for array in arrays
+            if isinstance(array, np.ndarray) and id(array) not in self._tables
+        }
         padded = {
             key: resized(array, capacity(len(array))) if array.ndim == 1 else array
             for key, array in new.items()
         }
         self._tables |= jax.device_put(jax.tree.map(for_device, padded))
         self._originals.update(new)
-        return [self._tables[id(array)] for array in arrays]
+        return [self._tables.get(id(array), array) for array in arrays]
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ from beliefjax.offline.estimators.registry import applicable_estimators
 from beliefjax.offline.estimators.statistics import PlainTerms, Scalar, Statistics, StepTerms
 from beliefjax.offline.estimators.summands import ToWeigh
 from beliefjax.offline.nuisance.empirical_mdp import occupancy_ratios
+from beliefjax.offline.nuisance.fold_models import FoldModels
 from beliefjax.offline.nuisance.fqe import ValueModel, cross_fitted_values, supplied_values
 
 _TARGETS_PER_KERNEL = 4
@@ -76,6 +77,7 @@ def fit_nuisances(
     log_ratios: Column,
     occupancy: Table | None,
     q_values: Table | None,
+    fold_models: FoldModels | None,
 ) -> Nuisances:
     """Fit what the target's form allows. `q_values`, if given, replace fitted Q evaluation.
 
@@ -84,7 +86,7 @@ def fit_nuisances(
     nuisances = Nuisances(log_ratios, values_are_supplied=q_values is not None)
     if q_values is not None or target.gives_all_actions:
         values = cached_per_piece(
-            cross_fitted_values(dataset, target)
+            cross_fitted_values(dataset, target, fold_models)
             if q_values is None
             else supplied_values(dataset, target, q_values)
         )

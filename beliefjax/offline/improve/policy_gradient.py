@@ -8,9 +8,9 @@ Q-values, fitted once. The policy is a softmax over the actions that the baselin
 censoring, each ratio is also multiplied by 1 / (1 − h), or by 0 where the record stops.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable
+from contextlib import nullcontext
 from functools import lru_cache, partial
-from itertools import count, islice, repeat
 from typing import NamedTuple
 
 import jax
@@ -18,10 +18,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import scipy.special
+from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int, PyTree
 
 from beliefjax.compute.arrays import NDArray, array_namespace
 from beliefjax.compute.chunks import resized
+from beliefjax.compute.profile import profile
 from beliefjax.compute.program_cache import jit_large
 from beliefjax.errors import InputError
 from beliefjax.offline.data.dataset import Dataset
@@ -29,12 +31,14 @@ from beliefjax.offline.data.edges import TERMINAL
 from beliefjax.offline.data.policy_tables import normalised_rows
 from beliefjax.offline.data.setting import Table
 from beliefjax.offline.data.transitions import PerDecision, RandomStream, Transitions
+from beliefjax.offline.device.passes import in_device_precision
+from beliefjax.offline.device.upload import for_device
 from beliefjax.offline.estimators.arrays import off_policy_estimates
 from beliefjax.offline.estimators.weighting import log_importance_ratios
 from beliefjax.offline.nuisance.empirical_mdp import EmpiricalMDP
 from beliefjax.offline.nuisance.fqe import fitted_q_evaluation
 from beliefjax.offline.nuisance.propensity_model import propensities_of
-from beliefjax.stats.optimisation import Iterate, optax_step
+from beliefjax.stats.optimisation import Iterate, minimise, optax_step
 
 Logits = Callable[[PyTree, Int[Array, " n"], Int[Array, " n"]], Float[Array, "n action"]]
 """From the parameters, the observations and the steps."""
@@ -62,6 +66,54 @@ class _Batch(NamedTuple):
 
     def of_logged_action(self, by_action: Float[NDArray, "episode step action"]) -> Array:
         return jnp.take_along_axis(by_action, self.action[..., None], axis=2)[..., 0]
+
+
+class _Episodes(NamedTuple):
+    """The training log, from which batches are gathered."""
+
+    starts: Int[NDArray, " episode"]
+    lengths: Int[NDArray, " episode"]
+    state: Int[NDArray, " decision"]
+    action: Int[NDArray, " decision"]
+    reward: Float[NDArray, " decision"]
+    propensity: Float[NDArray, " decision"]
+    continuation_weight: Float[NDArray, " decision"]
+    baseline: Float[NDArray, "step state action"]
+    q_values: Float[NDArray, "step state action"]
+
+    @staticmethod
+    def of(training: Dataset, baseline: Table, pool_steps: bool, width: int) -> "_Episodes":
+        (transitions,) = training.pieces
+        return _Episodes(
+            starts=transitions.starts,
+            lengths=transitions.lengths.clip(max=width),
+            state=transitions.state,
+            action=transitions.action,
+            reward=transitions.reward,
+            propensity=propensities_of(training, behaviour=None)(transitions),
+            continuation_weight=_continuation_weights(training, transitions, width),
+            baseline=baseline,
+            q_values=fitted_q_evaluation(EmpiricalMDP(training), baseline, pool_steps),
+        )
+
+    def batch(self, drawn: Int[NDArray, " episode"], shape: tuple[int, int, int]) -> _Batch:
+        """These episodes, padded to a shape [episode, step, action]."""
+        xp, lengths = array_namespace(drawn), self.lengths[drawn]
+        step = xp.minimum(xp.arange(shape[1]), lengths[:, None] - 1)
+        decisions = self.starts[drawn, None] + step
+        state = self.state[decisions]
+        batch = _Batch(
+            lengths=lengths,
+            step=step,
+            state=state,
+            action=self.action[decisions],
+            reward=self.reward[decisions],
+            propensity=self.propensity[decisions],
+            continuation_weight=self.continuation_weight[decisions],
+            baseline=self.baseline[step, state],
+            q_values=self.q_values[step, state],
+        )
+        return jax.tree.map(lambda leaf: resized(leaf, *shape), batch)
 
 
 class _Scales(NamedTuple):
@@ -93,50 +145,50 @@ def policy_gradient(
     steps, states, actions = training.shape
     if optimizer is None:
         optimizer = _default_optimizer(updates)
-    if logits is None:
-        size = (
-            _power_of_two(states, _MIN_PADDED_STATES),
-            _power_of_two(actions, _MIN_PADDED_ACTIONS),
-        )
-        parameters, columns = jnp.zeros(size), size[1]
-        update: Callable[..., Iterate] = partial(_update_table, logits=None, optimizer=optimizer)
-    else:
-        # Integer parameters would have no gradient.
-        parameters, columns = (
-            jax.tree.map(lambda leaf: 1.0 * jnp.asarray(leaf), parameters),
-            actions,
-        )
-        # A user's function may read variables that change, so its program lasts for this call only.
-        update = jax.jit(partial(_update, logits=logits, optimizer=optimizer))
-
-    episodes = transitions.shuffled[transitions.lengths[transitions.shuffled] > 0]
+    columns = _power_of_two(actions, _MIN_PADDED_ACTIONS) if logits is None else actions
+    nonempty = transitions.shuffled[transitions.lengths[transitions.shuffled] > 0]
     width = _power_of_two(
-        int(np.quantile(transitions.lengths[episodes], _UNCUT_SHARE, method="higher"))
+        int(np.quantile(transitions.lengths[nonempty], _UNCUT_SHARE, method="higher"))
     )
     rows = max(_DECISIONS_PER_BATCH // width, _MIN_BATCH_EPISODES)
     scales = _Scales(
         discount=training.discount,
-        returns=float(np.std(transitions.returns[episodes]) or 1),
-        penalty=min(rows / len(episodes), 1.0) ** 0.5,
+        returns=float(np.std(transitions.returns[nonempty]) or 1),
+        penalty=min(rows / len(nonempty), 1.0) ** 0.5,
     )
-    iterate = Iterate(parameters=parameters, state=optimizer.init(parameters))
-    batches = _batches(training, baseline, pool_steps, episodes, (rows, width, columns))
-    for batch in islice(batches, updates):
-        iterate = update(iterate, batch, scales)
-
-    if logits is None:
-        parameters, (step, state) = (
-            resized(iterate.parameters, states, actions),
-            np.indices((steps, states)),
-        )
-        policy = _softmax_policy(None, np.asarray(parameters), state, step, baseline)
+    episodes = _Episodes.of(training, baseline, pool_steps, width)
+    rng = transitions.rng(RandomStream.MINIBATCHES)
+    if len(nonempty) <= rows:
+        draws = [nonempty] * updates
     else:
-        parameters, (step, state) = iterate.parameters, jnp.indices((steps, states))
-        policy = _softmax_policy(logits, parameters, state, step, jnp.asarray(baseline))
+        draws = [rng.choice(nonempty, rows, replace=False) for _ in range(updates)]
+    ascend = _ascend_on_device if profile().is_accelerator else _ascend_by_steps
+
+    with nullcontext() if profile().has_float64 else in_device_precision():
+        if logits is None:
+            parameters = jnp.zeros((_power_of_two(states, _MIN_PADDED_STATES), columns))
+        else:
+            # Integer parameters would have no gradient.
+            parameters = jax.tree.map(_as_floats, parameters)
+        iterate = Iterate(parameters=parameters, state=optimizer.init(parameters))
+        if draws:
+            shape = (rows, width, columns)
+            iterate = ascend(iterate, episodes, draws, scales, shape, logits, optimizer)
+        if logits is None:
+            parameters = resized(iterate.parameters, states, actions)
+            step, state = np.indices((steps, states))
+            policy = _softmax_policy(None, np.asarray(parameters), state, step, baseline)
+        else:
+            parameters, (step, state) = iterate.parameters, jnp.indices((steps, states))
+            policy = _softmax_policy(logits, parameters, state, step, jnp.asarray(baseline))
     table = np.array(policy, np.float64)
     if not np.isfinite(table).all():
         raise InputError("the optimiser diverged; try a smaller learning rate")
     return normalised_rows(table), parameters
+
+
+def _as_floats(leaf: ArrayLike) -> Array:
+    return 1.0 * jnp.asarray(leaf if profile().has_float64 else np.asarray(leaf))
 
 
 def _power_of_two(size: int, least: int = 1) -> int:
@@ -149,6 +201,48 @@ def _default_optimizer(updates: int) -> optax.GradientTransformation:
     return optax.adam(optax.cosine_decay_schedule(_LEARNING_RATE, max(updates, 1)))
 
 
+def _ascend_by_steps(
+    iterate: Iterate,
+    episodes: _Episodes,
+    draws: list[np.ndarray],
+    scales: _Scales,
+    shape: tuple[int, int, int],
+    logits: Logits | None,
+    optimizer: optax.GradientTransformation,
+) -> Iterate:
+    """The host gathers each batch, so that the program does not depend on the log's size."""
+    update = _compiled(_update, logits, optimizer=optimizer)
+    previous = batch = None
+    for drawn in draws:
+        if drawn is not previous:
+            previous, batch = drawn, jax.device_put(episodes.batch(drawn, shape))
+        iterate = update(iterate, batch, scales)
+    return iterate
+
+
+def _ascend_on_device(
+    iterate: Iterate,
+    episodes: _Episodes,
+    draws: list[np.ndarray],
+    scales: _Scales,
+    shape: tuple[int, int, int],
+    logits: Logits | None,
+    optimizer: optax.GradientTransformation,
+) -> Iterate:
+    """The log and the draws go up once, and all updates are one program."""
+    updates = _compiled(_all_updates, logits, optimizer=optimizer, shape=shape)
+    return updates(iterate, *jax.tree.map(for_device, (episodes, np.stack(draws))), scales)
+
+
+def _compiled(
+    function: Callable[..., Iterate], logits: Logits | None, **static: Hashable
+) -> Callable[..., Iterate]:
+    if logits is None:
+        return partial(jit_large(function), logits=None, **static)
+    # A user's function may read variables that change, so its program lasts for this call only.
+    return jax.jit(partial(function, logits=logits, **static))
+
+
 def _update(
     iterate: Iterate,
     batch: _Batch,
@@ -157,15 +251,32 @@ def _update(
     logits: Logits | None,
     optimizer: optax.GradientTransformation,
 ) -> Iterate:
-    def loss(parameters: PyTree) -> Float[Array, ""]:
-        policy = _softmax_policy(logits, parameters, batch.state, batch.step, batch.baseline)
-        value, inverse_root_ess = _value_and_penalty(policy, batch, scales.discount)
-        return inverse_root_ess * scales.penalty - value / scales.returns
-
-    return optax_step(optimizer, loss, iterate)
+    return optax_step(optimizer, lambda own: _loss(logits, own, batch, scales), iterate)
 
 
-_update_table = jit_large(_update)
+def _all_updates(
+    iterate: Iterate,
+    episodes: _Episodes,
+    draws: Int[Array, "update episode"],
+    scales: _Scales,
+    *,
+    shape: tuple[int, int, int],
+    logits: Logits | None,
+    optimizer: optax.GradientTransformation,
+) -> Iterate:
+    def loss(parameters: PyTree, drawn: Int[Array, " episode"]) -> Float[Array, ""]:
+        return _loss(logits, parameters, episodes.batch(drawn, shape), scales)
+
+    return minimise(optimizer, loss, iterate, draws)
+
+
+def _loss(
+    logits: Logits | None, parameters: PyTree, batch: _Batch, scales: _Scales
+) -> Float[Array, ""]:
+    """−J."""
+    policy = _softmax_policy(logits, parameters, batch.state, batch.step, batch.baseline)
+    value, inverse_root_ess = _value_and_penalty(policy, batch, scales.discount)
+    return inverse_root_ess * scales.penalty - value / scales.returns
 
 
 def _softmax_policy(
@@ -214,43 +325,6 @@ def _value_and_penalty(
     return estimates["sndr"], jnp.linalg.norm(
         jax.nn.softmax(log_ratios.sum(axis=1), where=batch.lengths > 0)
     )
-
-
-def _batches(
-    training: Dataset,
-    baseline: Table,
-    pool_steps: bool,
-    episodes: Int[np.ndarray, " nonempty"],
-    shape: tuple[int, int, int],
-) -> Iterator[_Batch]:
-    """Draw minibatches [episode, step, action] without end, each without replacement."""
-    (transitions,), (rows, width, _) = training.pieces, shape
-    q_values = fitted_q_evaluation(EmpiricalMDP(training), baseline, pool_steps)
-    propensities = propensities_of(training, behaviour=None)(transitions)
-    continuation_weights = _continuation_weights(training, transitions, width)
-    rng = transitions.rng(RandomStream.MINIBATCHES)
-
-    def batch_of(drawn: Int[np.ndarray, " episode"]) -> _Batch:
-        lengths = transitions.lengths[drawn].clip(max=width)
-        step = np.minimum(np.arange(width), lengths[:, None] - 1)
-        decisions = transitions.starts[drawn, None] + step
-        state = transitions.state[decisions]
-        batch = _Batch(
-            lengths=lengths,
-            step=step,
-            state=state,
-            action=transitions.action[decisions],
-            reward=transitions.reward[decisions],
-            propensity=propensities[decisions],
-            continuation_weight=continuation_weights[decisions],
-            baseline=baseline[step, state],
-            q_values=q_values[step, state],
-        )
-        return jax.device_put(jax.tree.map(lambda leaf: resized(leaf, *shape), batch))
-
-    if len(episodes) <= rows:
-        return repeat(batch_of(episodes))
-    return (batch_of(rng.choice(episodes, rows, replace=False)) for _ in count())
 
 
 def _continuation_weights(training: Dataset, transitions: Transitions, width: int) -> PerDecision:

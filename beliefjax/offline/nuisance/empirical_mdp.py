@@ -16,22 +16,33 @@ A censored record has not ended. Its last decision leads to the next state that 
 shows none, where the continuing decisions of its cell lead, or failing those, of its pair.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import scipy.sparse
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
+from beliefjax.compute.arrays import NDArray, array_namespace
+from beliefjax.offline.data.columns import Values
 from beliefjax.offline.data.dataset import Dataset
 from beliefjax.offline.data.edges import TERMINAL
 from beliefjax.offline.data.mergeable import group_totals
 from beliefjax.offline.data.setting import Mask, Table
 
 
-def mean_or(sums: np.ndarray, counts: np.ndarray, default: ArrayLike = 0) -> np.ndarray:
+def mean_or(sums: Values, counts: Values, default: ArrayLike = 0) -> Values:
     """sums / counts, or the default where the count is 0."""
-    return np.where(counts > 0, sums / np.maximum(counts, 1), default)
+    xp = array_namespace(counts)
+    return xp.where(counts > 0, sums / xp.maximum(counts, 1), default)
+
+
+def segment_sums(segment: Values, values: Values, size: int) -> Values:
+    """The sum of the values in each segment."""
+    if array_namespace(values) is np:
+        return np.bincount(segment, values, size)
+    return jax.ops.segment_sum(values, segment, size)
 
 
 class Backup(NamedTuple):
@@ -39,6 +50,66 @@ class Backup(NamedTuple):
 
     q_values: Float[np.ndarray, "state action"]
     counts: Float[np.ndarray, "state action"]
+
+
+class PooledModel(NamedTuple):
+    """The time-homogeneous model."""
+
+    visits: Float[NDArray, "state action"]
+    mean_reward: Float[NDArray, " pair"]
+    has_moves: Values
+    """For each pair, whether the log shows where it leads."""
+    transition: Any
+    """P(s'|s,a), as a sparse matrix. What a row lacks of 1 is the probability of ending."""
+    discount: Values
+
+
+class StepModel(NamedTuple):
+    """The edges of one step, with their totals."""
+
+    pair: Values
+    next_state: Values
+    counts: Values
+    rewards: Values
+    moves: Values
+    """The counts, once the decisions with no known next state have been redistributed."""
+    unplaced: Values
+    """Those that could not be, over the pooled model's probability of going on."""
+    factor: Values
+    """The episodes that go on at this step, over the number that the pooled model expects."""
+
+
+def backup(
+    model: PooledModel, now: StepModel, next_values: Values, pool_steps: bool = False
+) -> Backup:
+    """Q_t(s,a) = Ê[r + γ V_{t+1}(s') | t, s, a]; or that of the time-homogeneous model."""
+    xp, by_state, pairs = array_namespace(next_values), model.visits.shape, model.visits.size
+    next_value_sums = now.moves * xp.append(next_values, 0)[now.next_state]
+
+    # A pair that shows no transition gets this step's mean next value.
+    mean_next_value = next_value_sums.sum() / xp.maximum(now.moves.sum(), 1)
+    expected_next_value = xp.where(model.has_moves, model.transition @ next_values, mean_next_value)
+    factor = 1 if pool_steps else xp.where(model.has_moves, now.factor, 1)
+    pooled = model.mean_reward + model.discount * factor * expected_next_value
+
+    if pool_steps:
+        q_values, counts = pooled, model.visits
+    else:
+        next_value_sums += now.unplaced * expected_next_value[now.pair]
+        target_sums = now.rewards + model.discount * next_value_sums
+        counts = segment_sums(now.pair, now.counts, pairs)
+        q_values = (segment_sums(now.pair, target_sums, pairs) + pooled) / (counts + 1)
+    return Backup(
+        q_values=_impute_unvisited(q_values.reshape(by_state), model.visits),
+        counts=counts.reshape(by_state),
+    )
+
+
+def _impute_unvisited(q_values: Values, visits: Values) -> Values:
+    xp, state_sums = array_namespace(q_values), (q_values * visits).sum(axis=1)
+    overall_mean = state_sums.sum() / xp.maximum(visits.sum(), 1)
+    state_means = mean_or(state_sums, visits.sum(axis=1), overall_mean)
+    return xp.where(visits > 0, q_values, state_means[:, None])
 
 
 class _Moves(NamedTuple):
@@ -65,11 +136,11 @@ class EmpiricalMDP:
     """That of a whole log, or of all its folds but one."""
 
     def __init__(self, dataset: Dataset, without_fold: int | None = None) -> None:
-        self.shape, self._discount = dataset.shape, dataset.discount
+        self.shape = dataset.shape
         self._edges, self._totals = edges, totals = dataset.edges, dataset.edge_totals(without_fold)
         pairs, states = self.shape.pairs, self.shape.states
-        self._visits = np.bincount(edges.pair, totals.counts, pairs)
-        self._mean_reward = mean_or(np.bincount(edges.pair, totals.rewards, pairs), self._visits)
+        visits = np.bincount(edges.pair, totals.counts, pairs)
+        mean_reward = mean_or(np.bincount(edges.pair, totals.rewards, pairs), visits)
 
         # No policy need be defined in a state that only censored records reach.
         has_decisions = np.bincount(edges.pair // self.shape.actions, minlength=states) > 0
@@ -83,16 +154,22 @@ class EmpiricalMDP:
         counts[last] *= edges.censored[last].any()
         pooled = _Moves.of(counts, unknown, ends, edges.pair)
         moves = np.bincount(edges.pair, pooled.counts, pairs)
-        self._has_moves = (moves > 0) & (np.bincount(edges.pair, pooled.unplaced, pairs) == 0)
+        has_moves = (moves > 0) & (np.bincount(edges.pair, pooled.unplaced, pairs) == 0)
         continuing = np.flatnonzero(pooled.counts * ~ends)
         pair, next_state = edges.pair[continuing], edges.next_state[continuing]
-        # P(s'|s,a), pooled over steps. What a row lacks of 1 is the probability of ending.
-        self._transition = scipy.sparse.csr_array(
+        transition = scipy.sparse.csr_array(
             (pooled.counts[continuing] / moves[pair], (pair, next_state)), (pairs, states)
         )
-        self._arrival = self._transition.T
+        self.pooled = PooledModel(
+            visits=visits.reshape(states, -1),
+            mean_reward=mean_reward,
+            has_moves=has_moves,
+            transition=transition,
+            discount=dataset.discount,
+        )
+        self._arrival = transition.T
         # An unplaced decision did not end its episode, so its pooled row is rescaled to sum to 1.
-        continuation = self._transition.sum(axis=1)[edges.pair]
+        continuation = transition.sum(axis=1)[edges.pair]
         self._unplaced = self._moves.unplaced / np.where(continuation > 0, continuation, 1)
         self._step_factors = self._continuing_over_expected(continuation)
 
@@ -102,49 +179,29 @@ class EmpiricalMDP:
         """At each step: the episodes that go on, over the number that the pooled model expects."""
         edges, steps = self._edges, self.shape.steps
         step = edges.cell // self.shape.pairs
-        counts = self._totals.counts * self._has_moves[edges.pair]
+        counts = self._totals.counts * self.pooled.has_moves[edges.pair]
         observed = np.bincount(step, counts * (edges.next_state != TERMINAL), steps)
         expected = np.bincount(step, counts * continuation, steps)
         return np.divide(observed, expected, out=np.ones(steps), where=expected > 0)
 
+    def on_edges(self, edges: Values, steps: Values) -> StepModel:
+        """The model on some edges, which belong to these steps."""
+        return StepModel(
+            pair=self._edges.pair[edges],
+            next_state=self._edges.next_state[edges],
+            counts=self._totals.counts[edges],
+            rewards=self._totals.rewards[edges],
+            moves=self._moves.counts[edges],
+            unplaced=self._unplaced[edges],
+            factor=self._step_factors[steps],
+        )
+
     def backup(
         self, step: int, next_values: Float[np.ndarray, " state"], pool_steps: bool = False
     ) -> Backup:
-        """Q_t(s,a) = Ê[r + γ V_{t+1}(s') | t, s, a]; or that of the time-homogeneous model."""
-        now = self._edges.at_step[step]
-        moves = self._moves.counts[now]
-        next_value_sums = moves * self._edges.next_values(step, next_values)
-
-        # A pair that shows no transition gets this step's mean next value.
-        mean_next_value = next_value_sums.sum() / max(moves.sum(), 1)
-        expected_next_value = np.where(
-            self._has_moves, self._transition @ next_values, mean_next_value
-        )
-        factor = 1 if pool_steps else np.where(self._has_moves, self._step_factors[step], 1)
-        pooled = self._mean_reward + self._discount * factor * expected_next_value
-
-        if pool_steps:
-            q_values, counts = pooled, self._visits
-        else:
-            pair = self._edges.pair[now]
-            next_value_sums += self._unplaced[now] * expected_next_value[pair]
-            target_sums = self._totals.rewards[now] + self._discount * next_value_sums
-            counts = np.bincount(pair, self._totals.counts[now], self.shape.pairs)
-            q_values = (np.bincount(pair, target_sums, self.shape.pairs) + pooled) / (counts + 1)
-        by_state = (self.shape.states, self.shape.actions)
-        return Backup(
-            q_values=self._impute_unvisited(q_values.reshape(by_state)),
-            counts=counts.reshape(by_state),
-        )
-
-    def _impute_unvisited(
-        self, q_values: Float[np.ndarray, "state action"]
-    ) -> Float[np.ndarray, "state action"]:
-        visits = self._visits.reshape(q_values.shape)
-        state_sums = (q_values * visits).sum(axis=1)
-        overall_mean = state_sums.sum() / max(visits.sum(), 1)
-        state_means = mean_or(state_sums, visits.sum(axis=1), overall_mean)
-        return np.where(visits > 0, q_values, state_means[:, None])
+        """The Bellman backup at this step."""
+        now = self.on_edges(self._edges.at_step[step], step)
+        return backup(self.pooled, now, next_values, pool_steps)
 
     def advance(
         self, step: int, occupancy: Float[np.ndarray, " pair"], counts: Float[np.ndarray, " pair"]

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from jax.tree_util import Partial
 
+from beliefjax.compute.arrays import NDArray
 from beliefjax.errors import InputError
 from beliefjax.offline.data.columns import Piece
 from beliefjax.offline.data.dataset import Dataset
@@ -22,6 +23,7 @@ from beliefjax.offline.data.setting import Table
 from beliefjax.offline.data.targets import Target, TargetProbabilities, mean_over_actions
 from beliefjax.offline.data.transitions import FOLDS, PerDecision, Transitions
 from beliefjax.offline.nuisance.empirical_mdp import EmpiricalMDP
+from beliefjax.offline.nuisance.fold_models import FoldModels
 
 
 def fitted_q_evaluation(mdp: EmpiricalMDP, policy: Table, pool_steps: bool = False) -> Table:
@@ -46,21 +48,14 @@ ValueModel = Callable[[Piece], Values]
 _TargetColumn = Callable[[Piece], TargetProbabilities]
 
 
-def cross_fitted_values(dataset: Dataset, target: Target) -> ValueModel:
-    """Run FQE once for each fold, on the other folds."""
+def cross_fitted_values(dataset: Dataset, target: Target, models: FoldModels | None) -> ValueModel:
+    """Run FQE once for each fold, on the other folds: on the device, if the models are there."""
     policy = _markov_projection(dataset, target)
-    # To save memory, only the (step, state) that the log visits are kept, one row each.
-    visited = dataset.counts.any(axis=2)
-    row_of_visited, rows_per_fold = np.cumsum(visited) - 1, np.count_nonzero(visited)
-    models = (EmpiricalMDP(dataset, without_fold=fold) for fold in range(FOLDS))
-    q_by_fold = np.stack([fitted_q_evaluation(mdp, policy)[visited] for mdp in models])
-    v_table = np.einsum("na,fna->fn", policy[visited], q_by_fold).ravel()
-    tables = _FoldTables(
-        row_of_visited=row_of_visited.clip(0),
-        rows_per_fold=np.array(rows_per_fold),
-        q=q_by_fold.ravel(),
-        v=v_table,
-    )
+    if models is None:
+        tables = _fitted_on_host(dataset, policy)
+    else:
+        rows = dataset.shape.steps * dataset.shape.states
+        tables = _FoldTables(np.arange(rows), np.array(rows), *models.values(policy))
     return Partial(_values_of_other_folds, tables, None if target.table is not None else target.on)
 
 
@@ -69,8 +64,21 @@ class _FoldTables(NamedTuple):
 
     row_of_visited: np.ndarray
     rows_per_fold: np.ndarray
-    q: np.ndarray
-    v: np.ndarray
+    q: NDArray
+    v: NDArray
+
+
+def _fitted_on_host(dataset: Dataset, policy: Table) -> _FoldTables:
+    # To save memory, only the (step, state) that the log visits are kept, one row each.
+    visited = dataset.counts.any(axis=2)
+    models = (EmpiricalMDP(dataset, without_fold=fold) for fold in range(FOLDS))
+    q_by_fold = np.stack([fitted_q_evaluation(mdp, policy)[visited] for mdp in models])
+    return _FoldTables(
+        row_of_visited=(np.cumsum(visited) - 1).clip(0),
+        rows_per_fold=np.array(np.count_nonzero(visited)),
+        q=q_by_fold.ravel(),
+        v=mean_over_actions(policy[visited], q_by_fold).ravel(),
+    )
 
 
 def _values_of_other_folds(

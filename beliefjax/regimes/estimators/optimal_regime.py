@@ -7,11 +7,11 @@ Direct search starts from that fit, and then maximises a smoothed AIPW value.
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Bool
 
 from beliefjax.compute.arrays import NDArray
+from beliefjax.compute.profile import on_host
 from beliefjax.compute.program_cache import jit_large
 from beliefjax.regimes.estimators import direct_search
 from beliefjax.regimes.estimators.aipw import aipw_scores
@@ -80,7 +80,7 @@ class Learner:
         random = np.random.default_rng(self.seed)
         starts = direct_search.starting_rules(cohort, regression, search, random)
         nuisances = Nuisances(inverse_probabilities(cohort, weights), regression.q_values)
-        with jax.enable_x64(True):
+        with on_host():
             cohort, weights, nuisances = pad_people((cohort, weights, nuisances), _FITS_IN_A_SEARCH)
             rules, values = _maximise_value(
                 cohort, weights, nuisances, starts, search, schedule=direct_search.COLD_START

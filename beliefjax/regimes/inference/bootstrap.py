@@ -14,6 +14,7 @@ from jaxtyping import Float, PyTree
 
 from beliefjax.compute.chunks import bucket
 from beliefjax.compute.devices import scaled_chunk, shard_count
+from beliefjax.compute.profile import on_host
 from beliefjax.regimes.data.sample import Sample
 from beliefjax.regimes.models.cohort import pad_people
 from beliefjax.regimes.shapes import PersonCodes, Weights
@@ -48,7 +49,8 @@ class Block(NamedTuple, Generic[_Result]):
 class Resampler:
     """It holds a pytree of the people's arrays on the device, and runs statistics on resamples.
 
-    A statistic sees the people in `order`, followed by padding.
+    A statistic sees the people in `order`, followed by padding. All is in float64, so a device that
+    has none leaves the work to the host.
     """
 
     def __init__(
@@ -58,7 +60,7 @@ class Resampler:
         self._sample = replace(
             sample, counts=sample.counts[order], sampling_weights=sample.sampling_weights[order]
         )
-        with jax.enable_x64(True):
+        with on_host():
             ordered = jax.tree.map(lambda leaf: leaf[..., order], arrays)
             self._arrays = pad_people(ordered, fits=resampling.resamples)
 
@@ -70,7 +72,7 @@ class Resampler:
         running: Block[_Result] | None = None
         started = 0
         for weights, resamples in self._weight_blocks(size):
-            with jax.enable_x64(True):
+            with on_host():
                 dispatched = Block(statistic(weights, self._arrays), resamples)
             # Results are fetched one block late, so that the host draws while the device fits.
             if running is not None:
@@ -92,7 +94,8 @@ class Resampler:
         total, seed = self._resampling.resamples, self._resampling.seed
         random, people = np.random.default_rng([seed, size]), len(self._sample.counts)
         padded = jax.tree.leaves(self._arrays)[0].shape[-1]
-        block_size = _block_size(total, padded)
+        with on_host():
+            block_size = _block_size(total, padded)
         for drawn in range(0, total, block_size):
             weights = np.zeros((block_size, padded))
             counts = self._sample.resample(random, block_size, size)

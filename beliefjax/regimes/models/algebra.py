@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from beliefjax.compute.arrays import NDArray, array_namespace
+from beliefjax.compute.devices import scaled_chunk
 from beliefjax.regimes.shapes import PerPerson, PerTreatment, PerWeighting, Weights
 
 TINY = 1e-130
@@ -79,7 +80,7 @@ def weighted_gram(
 
 
 def _chunked_gram(weights: Weights, left: NDArray, right: NDArray, shape: tuple[int, ...]) -> Array:
-    """One matrix product for each chunk of people, whose operands fit the cache."""
+    """One matrix product for each chunk of people, whose operands fit a CPU's cache."""
     people = weights.shape[-1]
 
     def chunk_gram(start: int | Array, size: int) -> NDArray:
@@ -90,7 +91,7 @@ def _chunked_gram(weights: Weights, left: NDArray, right: NDArray, shape: tuple[
         return matmul(w, (x[:, None] * z).reshape(-1, size).T).reshape(shape)
 
     products_per_person = len(left) * min(len(weights), len(right))
-    largest_chunk = max(_PRODUCTS_AT_ONCE // products_per_person, _SMALLEST_CHUNK)
+    largest_chunk = max(scaled_chunk(_PRODUCTS_AT_ONCE) // products_per_person, _SMALLEST_CHUNK)
     if people <= largest_chunk:
         return jnp.asarray(chunk_gram(0, people))
     size = gcd(people, 2 ** (largest_chunk.bit_length() - 1))

@@ -119,7 +119,7 @@ def pad_people(arrays: _Tree, fits: int = 1) -> _Tree:
     """Move a pytree to the device, padded to a size at which compiled code is reused.
 
     `fits` is about how many times every model will be fitted, which sets the price of padding. The
-    caller must have float64 switched on.
+    caller must be inside `on_host`.
     """
     leaves, structure = jax.tree.flatten(arrays)
     people, shapes = leaves[0].shape[-1], tuple(leaf.shape[:-1] for leaf in leaves)
