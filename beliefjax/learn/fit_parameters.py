@@ -16,7 +16,9 @@ from jaxtyping import Array, PyTree
 
 from beliefjax.belief.inputs import checked_behaviour
 from beliefjax.compute.arrays import NDArray
+from beliefjax.compute.precision import where_supported
 from beliefjax.compute.profile import on_host
+from beliefjax.compute.random_keys import as_key
 from beliefjax.data.histories import Histories
 from beliefjax.data.log import Log
 from beliefjax.data.matching import indexed_by_model
@@ -92,7 +94,9 @@ def fit_parameters(
         progress=progress,
     )
     draw = parameters if callable(parameters) else None
-    first_parameters = parameters if draw is None else draw(jax.random.key(seed))
+    dtype = validation.chosen_dtype(None)
+    with where_supported(dtype):
+        first_parameters = parameters if draw is None else draw(as_key(seed))
     first_point, row_names = _flatten(first_parameters), _row_names(covariates)
     family = _family(build, first_parameters, prior, behaviour, row_names)
     data = training_data(logs, channels=_outline(family, first_point, logs, covariates))
@@ -105,13 +109,13 @@ def fit_parameters(
     else:
         data = _with_covariates(data, covariates)
         first_covariates = jax.tree.map(lambda leaf: leaf[0], data.covariates)
-    dtype = validation.chosen_dtype(None)
     has_covariates = first_covariates is not None
 
     default_restarts = _RESTARTS_WITH_COVARIATES if has_covariates else _RESTARTS
     restarts = settings.restarts_or(default_restarts, len(first_point))
     # Starts are drawn before float64 is enabled, since precision changes what a key gives.
-    drawn_starts = None if draw is None else _drawn_starts(draw, first_point, restarts, seed)
+    with where_supported(dtype):
+        drawn_starts = None if draw is None else _drawn_starts(draw, first_point, restarts, seed)
 
     with on_host():
         first_model = _checked_build(family, first_point, first_covariates)
@@ -147,12 +151,13 @@ def fit_parameters(
     # The results are in the caller's own precision.
     model: POMDP | None = None
     behaviour_table: NDArray | None = family.behaviour_table
-    if not has_covariates:
-        model, behaviour_table = _checked_build(family, result.point.astype(dtype), None)
-        model = model.with_names(
-            actions=data.log.actions or None, observations=data.log.observations or None
-        )
-    fitted_parameters = family.split(jnp.asarray(result.point, dtype))
+    with where_supported(dtype):
+        if not has_covariates:
+            model, behaviour_table = _checked_build(family, result.point.astype(dtype), None)
+            model = model.with_names(
+                actions=data.log.actions or None, observations=data.log.observations or None
+            )
+        fitted_parameters = family.split(jnp.asarray(result.point, dtype))
     assumption = Assumption.of(
         passive=data.log.passive,
         has_behaviour=behaviour is not None,
@@ -229,7 +234,7 @@ def _flatten(parameters: PyTree) -> Point:
 
 
 def _drawn_starts(draw: Callable[[Array], PyTree], first: Point, count: int, seed: int) -> Points:
-    keys = jax.random.split(jax.random.key(seed), count)
+    keys = jax.random.split(as_key(seed), count)
     return np.stack([first, *(_flatten(draw(key)) for key in keys[1:])])
 
 
