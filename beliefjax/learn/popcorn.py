@@ -97,7 +97,7 @@ def decision_problem(
     states = family.layout.sizes.states
     window = int(np.log(len(steps.time) / _MIN_MATCHING_WINDOWS) / np.log(max(actions, 2)))
     return DecisionProblem(
-        histories=steps.log.histories,
+        histories=jax.device_get(steps.log.histories),
         rewards=rewards,
         propensities=propensities,
         log_censoring_weights=increments.cumsum(axis=1),

@@ -1,7 +1,8 @@
 """The function that a fit maximises, and its gradient, at a batch of points.
 
 posterior      the entry point: log-likelihood plus log-prior
-likelihood     the log-likelihood, by whichever engine is faster (see `routing`)
+likelihood     the log-likelihood, by whichever engine is faster
+routing        the choices of an engine and of a loop, by their nominal costs
 jax_engine     the package's own filter, differentiated by JAX; it serves every model
 numpy_engine/  forward-backward for small models, with nothing to compile
 measured_engine/  the same for measurements, with their sufficient statistics
