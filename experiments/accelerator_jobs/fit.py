@@ -14,7 +14,7 @@ NATS = 0.05
 
 
 def _fit(log: bj.Histories, initial: bj.POMDP, _: Callable[[], None]) -> float:
-    return bj.fit(log, initial=initial, restarts=2, tolerance=1e-3).log_likelihood
+    return bj.fit(log, initial=initial, restarts=8, tolerance=1e-3).log_likelihood
 
 
 def _cycle() -> bj.POMDP:

@@ -25,7 +25,7 @@ _COMPILE_SECONDS = 4.0
 _SMALL_FIT_SECONDS = 4 * _COMPILE_SECONDS
 """A fit that needs the JAX engine anyway compiles a loop too, unless it is shorter than this."""
 _HOST_LOOP_SECONDS_PER_POINT = 1e-4
-_SECONDS_PER_DISPATCH = 1.0
+_SECONDS_PER_DISPATCH = 0.5
 """About how long an interrupt, a checkpoint or a report of progress may have to wait."""
 _ENTRIES_THAT_FILL_AN_ACCELERATOR = 2**18
 _MAX_POINTS_AT_ONCE = 64

@@ -2,7 +2,7 @@
 
     p(k | x) ∝ root_k² exp(slopes_k · x).
 
-In square roots, an optimum with zeros is an ordinary interior one; see `optimisers.preconditioned`.
+In square roots, an optimum with zeros is an ordinary interior one; see `optimisers.coordinates`.
 One outcome of each row is the reference, whose slopes are zero.
 """
 
