@@ -208,7 +208,9 @@ class _Hooks:
 
 
 def _resident_bytes() -> int:
-    return sum(array.nbytes for array in jax.live_arrays())
+    """An array and its shards are listed apart, and share their memory."""
+    shards = [array for array in jax.live_arrays() if len(array.devices()) == 1]
+    return sum({shard.unsafe_buffer_pointer(): shard.nbytes for shard in shards}.values())
 
 
 @contextmanager

@@ -57,30 +57,16 @@ def jit_sharded(function: Callable[..., PyTree]) -> Compiled:
     return jit_large(wraps(function)(lambda *arguments: shard_rows(function, *arguments)))
 
 
-def accelerator_memory() -> int | None:
-    """An accelerator's bytes, or None on a CPU."""
-    return profile().memory
-
-
 def scaled_chunk(entries: int) -> int:
     """A chunk that suits a CPU's cache; on an accelerator, as many for each 256 MiB that it has."""
-    return entries * _memory_in_units_of(2**28)
+    return entries * profile().memory_in_units_of(2**28)
 
 
 def scaled_budget(entries: int) -> int:
     """What may be kept at once on a CPU; on an accelerator, as many for each 8 GiB that it has."""
-    return (
-        entries
-        if accelerator_memory() is None
-        else max(entries * _memory_in_units_of(2**28) // 32, 1)
-    )
+    return max(scaled_chunk(entries) // 32, 1) if profile().is_accelerator else entries
 
 
 def relative_speed() -> int:
     """A guess at how many times a CPU's work the devices in use do, to choose among routes."""
     return shard_count() * profile().speed
-
-
-def _memory_in_units_of(unit: int) -> int:
-    """Rounded down to a power of two, so that shapes do not depend on a few bytes; at least 1."""
-    return 1 << max(((accelerator_memory() or 0) // unit).bit_length() - 1, 0)

@@ -56,6 +56,10 @@ class Profile:
         """Whether it has its own memory, so that each transfer costs a wait."""
         return self.memory is not None
 
+    def memory_in_units_of(self, unit: int) -> int:
+        """At least 1, and a power of two, so that shapes do not depend on a few bytes."""
+        return 1 << max(((self.memory or 0) // unit).bit_length() - 1, 0)
+
 
 CPU = Profile("cpu", memory=None, has_float64=True, speed=1)
 GPU = Profile("gpu", memory=2**33, has_float64=True, speed=16, rates=Rates(5000, 4e-3, 6e-3, 1e-4))

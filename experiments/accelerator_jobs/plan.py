@@ -39,14 +39,14 @@ def jobs(tiny: bool) -> list[Job]:
     return [
         Job(
             "plan, horizon 3",
-            run(16384, name, 3, 0),
+            run(8192, f"random:{STATES},5,8", 3, 0),
             agree,
-            smaller=run(16384, f"random:{STATES},4,2", 3, 0),
+            smaller=run(8192, f"random:{STATES},2,8", 3, 0),
         ),
         Job(
             "plan, one decision before 20,000 vectors",
-            run(128 * (4 if tiny else 1), name, 1, 20_000),
+            run(256, name, 1, 20_000),
             agree,
-            smaller=run(128 * (4 if tiny else 1), name, 1, 1_000),
+            smaller=run(256, name, 1, 1_000),
         ),
     ]
