@@ -50,6 +50,8 @@ class Schedule(NamedTuple):
     final: Rung
     max_shortfall: float = np.inf
     """A run that is more nats than this behind the best does not enter the final round."""
+    semifinal: tuple[Rung, ...] = ()
+    """Rungs of the final round that come before `final`."""
 
 
 def run_rounds(schedule: Schedule, state: SearchState) -> Iterator[SearchState]:
@@ -63,6 +65,7 @@ def run_rounds(schedule: Schedule, state: SearchState) -> Iterator[SearchState]:
         if state.round == FINAL_ROUND:
             values = state.population.values
             state = state.of_runs(np.flatnonzero(~(values < values.max() - schedule.max_shortfall)))
+    state = yield from successive_halving(schedule.semifinal, state)
     yield from run_rung(schedule.final, state)
 
 

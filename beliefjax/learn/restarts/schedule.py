@@ -34,6 +34,10 @@ _FIRST_ROUND_RESTARTS = 16
 _MAX_PARENTS = 4
 _SHORT_WINDOW = 4
 """The steps over which a tabular run's gain is measured, before the final round."""
+_SECONDS_PER_POINT_WORTH_A_SEMIFINAL = 0.003
+_SEMIFINAL_STEPS = 200
+_WINDOWS_TO_CATCH_UP = 30
+"""A finalist is eliminated if, at the pace at which it stopped, it would need more than these."""
 _CONFIRMATIONS = 3
 _RIVAL_SHORTFALL = 10
 """In nats."""
@@ -84,8 +88,23 @@ def schedule_for(
     )
     first_population = restarts.take(slice(_FIRST_ROUND_RESTARTS))
     return Schedule(
-        first_population=first_population, rungs=rungs, iteration=iteration, final=final
+        first_population=first_population,
+        rungs=rungs,
+        iteration=iteration,
+        final=final,
+        semifinal=_semifinal(objective, settings, restarts.size),
     )
+
+
+def _semifinal(objective: Objective, settings: SearchSettings, restarts: int) -> tuple[Rung, ...]:
+    """Where steps are costly, only the finalists that may still win get the user's tolerance."""
+    is_costly = objective.likelihood.seconds_per_point > _SECONDS_PER_POINT_WORTH_A_SEMIFINAL
+    if not is_costly or settings.asks_for_optax:
+        return ()
+    tolerance = _coarse_tolerance(objective) / 5
+    lbfgs = _optimisers(replace(objective, coarse=True), settings, restarts).lbfgs(tolerance)
+    steps = min(_SEMIFINAL_STEPS, settings.steps_or(_SEMIFINAL_STEPS))
+    return (Rung(optimiser=lbfgs, max_steps=steps, max_shortfall=_WINDOWS_TO_CATCH_UP * tolerance),)
 
 
 def _default_rungs(objective: Objective, settings: SearchSettings, starts: Points) -> list[Rung]:

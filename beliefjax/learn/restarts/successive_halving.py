@@ -12,6 +12,8 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from beliefjax.learn.optimisers.states import Optimiser
 from beliefjax.learn.points import Points, Values
 from beliefjax.learn.restarts.search_state import SearchState
@@ -33,6 +35,8 @@ class Rung(NamedTuple):
     """Whether the next rung continues from this optimiser's state."""
     exact_values: Callable[[Points], Values] | None = None
     """What ranks the runs at the rung's end, if the optimiser's own values may be noisy."""
+    max_shortfall: float = np.inf
+    """A run that has converged more nats than this behind the best is eliminated too."""
 
 
 def successive_halving(rungs: Sequence[Rung], state: SearchState) -> Steps:
@@ -68,4 +72,6 @@ def _eliminate(rung: Rung, state: SearchState) -> SearchState:
     count = max(int(state.population.size * rung.surviving_share), rung.min_survivors)
     kept_state = state.optimiser_state if rung.keeps_state else None
     state = replace(state, optimiser_state=kept_state, rung=state.rung + 1, step=0)
-    return state.of_runs(state.population.ranking[:count])
+    values, leaders = state.population.values, state.population.ranking[:count]
+    is_beaten = state.converged & (values < values.max() - rung.max_shortfall)
+    return state.of_runs(leaders[~is_beaten[leaders]])
