@@ -52,6 +52,13 @@ class _Messages(NamedTuple):
     """c_t."""
 
 
+class _Step(NamedTuple):
+    """One time step of a block."""
+
+    positions: slice
+    inverse_evidence: Float[np.ndarray, "episode model"]
+
+
 def may_underflow(matrices: Matrices) -> bool:
     """False if each symbol leads to each state from all states or from none.
 
@@ -86,15 +93,18 @@ class ForwardBackward:
         matrices, scales = self._multiply_pairs(primitive_matrices)
         gradients = np.zeros_like(matrices)
         log_likelihoods = self._occurrences @ np.log(scales, dtype=float)
-        for group, (scaled, by_symbol) in zip(self._groups, self._passes(matrices), strict=True):
+        passes = self._passes(matrices, capped=not _is_dense(primitive_matrices))
+        for group, (scaled, by_symbol) in zip(self._groups, passes, strict=True):
             log_likelihoods += scaled
             group.add_to_symbols(gradients, by_symbol)
         self._pass_gradients_to_halves(matrices, scales, gradients)
         return log_likelihoods, gradients[:, :, : self._primitives]
 
-    def _passes(self, matrices: Matrices) -> Iterator[tuple[LogLikelihoods, Matrices]]:
+    def _passes(
+        self, matrices: Matrices, capped: bool
+    ) -> Iterator[tuple[LogLikelihoods, Matrices]]:
         """The result for each group. NumPy releases the GIL, so each core takes a group."""
-        one_pass = partial(_forward_backward, matrices=matrices)
+        one_pass = partial(_forward_backward, matrices=matrices, capped=capped)
         cores = profile().cores
         for first in range(0, len(self._groups), cores):
             groups = self._groups[first : first + cores]
@@ -129,7 +139,9 @@ class ForwardBackward:
             chunk.add_to_halves(gradients, in_halves)
 
 
-def _forward_backward(group: Group, matrices: Matrices) -> tuple[LogLikelihoods, Matrices]:
+def _forward_backward(
+    group: Group, matrices: Matrices, capped: bool
+) -> tuple[LogLikelihoods, Matrices]:
     """The log-likelihood of a group's episodes, and its gradient for `group.add_to_symbols`."""
     states, _, _, models = matrices.shape
     positions, dtype = len(group.symbols), matrices.dtype
@@ -137,8 +149,7 @@ def _forward_backward(group: Group, matrices: Matrices) -> tuple[LogLikelihoods,
     forward[:, -1] = backward[:, -1] = 0
     messages = _Messages(forward, backward, evidence=np.empty((positions, models), dtype))
     for block in group.blocks:
-        _forward(group, block, matrices, messages)
-        _backward(group, block, matrices, messages)
+        _backward(group, _forward(group, block, matrices, messages), matrices, messages, capped)
     gradients = np.empty((states, states, group.buckets[-1].symbols.stop + 1, models), dtype)
     gradients[:, :, -1] = 0
     for bucket in group.buckets:
@@ -147,34 +158,45 @@ def _forward_backward(group: Group, matrices: Matrices) -> tuple[LogLikelihoods,
     return group.weights @ np.log(messages.evidence), gradients
 
 
-def _forward(group: Group, block: list[slice], matrices: Matrices, messages: _Messages) -> None:
-    """Store α and c for a block."""
+def _forward(
+    group: Group, block: list[slice], matrices: Matrices, messages: _Messages
+) -> list[_Step]:
+    """Store α and c for a block, and return what the backward pass needs of each time step."""
     # Any belief will do at first, since the matrix of an episode's start ignores the state.
     messages.forward[:, block[0]] = 1 / len(matrices)
+    steps = []
     for now, then in zip(block, [*block[1:], slice(0, 0)], strict=True):
         step = matrices.take(group.symbols[now], 2)
         joint = np.einsum("inm,ijnm->jnm", messages.forward[:, now], step)
-        evidence = np.add.reduce(joint, 0, out=messages.evidence[now])
+        inverse = _reciprocal(np.add.reduce(joint, 0, out=messages.evidence[now]))
         continuing = then.stop - then.start
-        inverse = _reciprocal(evidence[:continuing])
-        np.multiply(joint[:, :continuing], inverse, out=messages.forward[:, then])
+        np.multiply(joint[:, :continuing], inverse[:continuing], out=messages.forward[:, then])
+        steps.append(_Step(now, inverse))
+    return steps
 
 
-def _backward(group: Group, block: list[slice], matrices: Matrices, messages: _Messages) -> None:
+def _backward(
+    group: Group, steps: list[_Step], matrices: Matrices, messages: _Messages, capped: bool
+) -> None:
     """Store β for a block."""
     states, _, _, models = matrices.shape
-    # Only a state with α = 0 can reach this cap, which keeps α β from being 0 × inf.
-    cap = np.finfo(matrices.dtype).max ** 0.5
     pulled = np.empty((states, 0, models))  # M_{t+1} β_{t+1}, for the episodes that continue
-    for now in reversed(block):
-        inverse, beta = _reciprocal(messages.evidence[now]), messages.backward[:, now]
-        continuing = pulled.shape[1]
+    for now, inverse in reversed(steps):
+        beta, continuing = messages.backward[:, now], pulled.shape[1]
         np.multiply(pulled, inverse[:continuing], out=beta[:, :continuing])
         if continuing < len(inverse):
             beta[:, continuing:] = group.weights[now][continuing:, None] * inverse[continuing:]
-        if now != block[0]:
+        if now != steps[0].positions:
             pulled = np.einsum("jnm,ijnm->inm", beta, matrices.take(group.symbols[now], 2))
-            np.minimum(pulled, cap, out=pulled)
+            if capped:
+                # Only a state with α ≈ 0 can reach this cap, which keeps α β from being 0 × inf.
+                np.minimum(pulled, np.finfo(pulled.dtype).max ** 0.5, out=pulled)
+
+
+def _is_dense(matrices: Matrices) -> bool:
+    """Whether each matrix's entries are of such like size that α stays far from underflow."""
+    least_ratio = np.finfo(matrices.dtype).tiny ** (1 / 3)
+    return bool((matrices.min(axis=(0, 1)) > least_ratio * matrices.max(axis=(0, 1))).all())
 
 
 def _reciprocal(values: np.ndarray) -> np.ndarray:
