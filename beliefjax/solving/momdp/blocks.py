@@ -74,8 +74,7 @@ def _merge_until_closed(model: SparseModel, reachable: np.ndarray) -> np.ndarray
     deadline = budget.spent + _MAX_SECONDS
     actions = [_boolean_action(model, index) for index in range(model.actions)]
     labels = np.arange(states)
-    supports = scipy.sparse.vstack([model.roots, _block_supports(labels, reachable)], "csr")
-    supports = supports.astype(bool)
+    supports, never_grown = model.roots.astype(bool), reachable
     while supports.nnz and budget.spent < deadline:
         spans = []
         for action in actions:
@@ -91,7 +90,11 @@ def _merge_until_closed(model: SparseModel, reachable: np.ndarray) -> np.ndarray
         # Only a block that has just grown can force others to merge.
         grown = np.zeros(states, bool)
         grown[merged[pairs[0]]] = True
-        supports = _block_supports(labels, np.flatnonzero(grown[labels]))
+        due, never_grown = np.flatnonzero(grown[labels]), never_grown[~grown[labels[never_grown]]]
+        if not len(due):
+            # Single states come last, since what follows from the roots may take them all in.
+            due, never_grown = never_grown, due
+        supports = _block_supports(labels, due)
     return None if supports.nnz else labels
 
 

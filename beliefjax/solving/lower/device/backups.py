@@ -34,14 +34,14 @@ def action_values(
         points = BeliefPoints(visible=columns[1], belief=gather(rows, columns[0]))
         return jnp.hstack([model.rewards(points), expectations(informed, *points)])
 
-    shape = (batch.columns.shape[1], 2 * informed.shape[1])
+    shape = (batch.size, 2 * informed.shape[1])
     return prefixes(batch.map(tile, values, jnp.zeros(shape, rows.dtype)))
 
 
 @jit_small
 def projections(rows: Rows, batch: Batch, directions: Directions, *, tile: int) -> Prefixes:
     """b @ directions, for the beliefs whose addresses are the only column."""
-    out = jnp.zeros((batch.columns.shape[1], directions.shape[1]), rows.dtype)
+    out = jnp.zeros((batch.size, directions.shape[1]), rows.dtype)
     out = batch.map(tile, lambda columns: _projected(gather(rows, columns[0]), directions), out)
     return prefixes(out)
 
@@ -86,7 +86,7 @@ def best_posteriors(
         scalars = [probability, found.node.astype(rows.dtype), found.value]
         return jnp.column_stack([*scalars, _projected(posterior, directions)])
 
-    shape = (batch.columns.shape[1], 3 + directions.shape[1])
+    shape = (batch.size, 3 + directions.shape[1])
     return prefixes(batch.map(tile, search, jnp.zeros(shape, rows.dtype)))
 
 

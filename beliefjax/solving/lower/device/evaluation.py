@@ -43,7 +43,7 @@ class System(NamedTuple):
         image = self.nodes.map(
             tile, partial(future_values, self.model, values), jnp.zeros_like(values)
         )
-        return jnp.where(jnp.arange(len(values))[:, None] < self.nodes.count, image, 0)
+        return jnp.where(jnp.arange(len(values))[:, None] < self.nodes.used, image, 0)
 
 
 class _Iterate(NamedTuple):
@@ -118,7 +118,7 @@ def evaluate_from_below(
             break
         iterate = swept(iterate.values, sweeps * 4**attempt)
     shift = scalar(shortfall(iterate.least, discount))
-    return _lowered(iterate.values, shift, worst, system.nodes.columns)
+    return _lowered(iterate.values, shift, worst, system.nodes)
 
 
 @jit_large
@@ -187,5 +187,5 @@ def _bicgstab(
 
 @donating(0)
 @jit_small
-def _lowered(values: Values, shift: Array, worst: Array, nodes: Array) -> Values:
-    return jnp.maximum(values - shift, gather(worst, nodes[0]))
+def _lowered(values: Values, shift: Array, worst: Array, nodes: Batch) -> Values:
+    return jnp.maximum(values - shift, gather(worst, nodes.columns[0]))

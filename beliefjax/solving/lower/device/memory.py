@@ -36,31 +36,46 @@ _QUADRUPLED_BYTES = 2**30
 
 
 class Batch(NamedTuple):
-    """Columns of indices. Past `count`, the last row is repeated."""
+    """Columns of indices and their length, in one array so that they are one transfer."""
 
-    columns: Int[Array, "column row"]
-    count: Int[Array, ""]
+    table: Int[Array, "column row+1"]
 
     @staticmethod
     def of(size: int, *columns: np.ndarray) -> "Batch":
         """Pad the columns to `size`. They are uploaded by the call that they are given to."""
-        count, table = len(columns[0]), np.empty((len(columns), size), np.int32)
+        count, table = len(columns[0]), np.empty((len(columns), size + 1), np.int32)
         table[:, :count] = columns
         table[:, count:] = table[:, count - 1, None]
-        return Batch(columns=table, count=np.int32(count))  # type: ignore[arg-type]
+        table[:, size] = count
+        return Batch(table)  # type: ignore[arg-type]
+
+    @property
+    def size(self) -> int:
+        """The number of rows, with the padding."""
+        return self.table.shape[1] - 1
+
+    @property
+    def used(self) -> Int[Array, ""]:
+        """The number of rows in use."""
+        return self.table[0, -1]
+
+    @property
+    def columns(self) -> Int[Array, "column row"]:
+        """Past `used`, the last row is repeated."""
+        return self.table[:, :-1]
 
     def fold(
         self, tile: int, step: Callable[[PyTree, Array, Array], PyTree], start: PyTree
     ) -> PyTree:
         """`state = step(state, first row, columns)` for each tile in use."""
-        tile = min(tile, self.columns.shape[1])
+        tile = min(tile, self.size)
 
         def visit(index: Array, state: PyTree) -> PyTree:
-            columns = jax.lax.dynamic_slice_in_dim(self.columns, index * tile, tile, axis=1)
+            columns = jax.lax.dynamic_slice_in_dim(self.table, index * tile, tile, axis=1)
             return step(state, index * tile, columns)
 
         return jax.lax.fori_loop(
-            np.int32(0), jax.lax.div(self.count + (tile - 1), np.int32(tile)), visit, start
+            np.int32(0), jax.lax.div(self.used + (tile - 1), np.int32(tile)), visit, start
         )
 
     def map(self, tile: int, function: Callable[[Array], Array], out: Array) -> Array:

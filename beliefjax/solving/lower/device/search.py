@@ -167,7 +167,7 @@ class DeviceVectorSet:
         columns = (page, rank % size, visible, np.where(opens, previous, _NONE), *entry)
         for span in spans(nodes.size, self._memory.batch):
             batch = Batch.of(self._memory.batch, *(column[span] for column in columns))
-            self.pages = _with_entries(self.pages, batch.columns)
+            self.pages = _with_entries(self.pages, batch)
 
     def best(self, points: BeliefPoints) -> BestNodes:
         """For beliefs that are on the device so is the result, and nothing waits for it."""
@@ -216,7 +216,8 @@ def _more_pages(pages: Pages, *, count: int) -> Pages:
 
 @donating(0)
 @jit_small
-def _with_entries(pages: Pages, columns: Int[Array, "7 row"]) -> Pages:
+def _with_entries(pages: Pages, batch: Batch) -> Pages:
+    columns = batch.columns
     page, place, visible, previous = columns[:4]
     return Pages(
         entries=pages.entries.at[page, place].set(columns[4:].T),

@@ -9,7 +9,7 @@ It is part of point-based policy iteration (Ji et al., 2007); see `lower.policy_
 from collections.abc import Iterator
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
 from beliefjax.compute.ragged import groups, hash_rows
 from beliefjax.policies.controllers import NO_NODE
@@ -62,6 +62,7 @@ class DeviceStore:
             directions = np.random.default_rng(0).normal(size=shape) / _FLOAT32_KEY_RESOLUTION
         tables = (directions, bounds.informed.swapaxes(1, 2), bounds.worst, bounds.corners)
         self._directions, self._informed, self._worst, self._centres = to_device(tables)
+        self._zero, self._smoothing = to_device((0.0, SMOOTHING))
         # How far under the centres the best vectors lie, but for the gap.
         at_roots = (bounds.corners[model.roots.visible] * model.roots.belief).sum(axis=1)
         self._typical_score = (at_roots - bounds.upper(model.roots)).max()
@@ -122,7 +123,7 @@ class DeviceStore:
     def successor_values(
         self, vectors: DeviceVectorSet, points: BeliefPoints, edges: Edges, *, with_keys: bool
     ) -> SuccessorValues:
-        visible, found = self._search_successors(vectors, points, edges, smoothing=0)
+        visible, found = self._search_successors(vectors, points, edges, self._zero)
         probability, node, value = found[:, :3].T
         return SuccessorValues(
             probability=probability,
@@ -134,7 +135,7 @@ class DeviceStore:
     def smoothed_successor_nodes(
         self, vectors: DeviceVectorSet, points: BeliefPoints, edges: Edges
     ) -> np.ndarray:
-        return self._search_successors(vectors, points, edges, SMOOTHING)[1][:, 1].astype(int)
+        return self._search_successors(vectors, points, edges, self._smoothing)[1][:, 1].astype(int)
 
     def back_up(self, nodes: Controller, vectors: DeviceVectorSet) -> Addresses:
         addresses = self._memory.allocate(nodes.size)
@@ -176,7 +177,7 @@ class DeviceStore:
         return backups.best_posteriors(batch, *tables, tile=self._tile, single=vectors.single)
 
     def _search_successors(
-        self, vectors: DeviceVectorSet, points: BeliefPoints, edges: Edges, smoothing: float
+        self, vectors: DeviceVectorSet, points: BeliefPoints, edges: Edges, smoothing: Array
     ) -> tuple[np.ndarray, Float[np.ndarray, "edge 3+direction"]]:
         """Each edge's next visible state, and what `best_posteriors` finds there."""
         model, memory, branches = self.model, self._memory, self.model.branches
@@ -194,9 +195,7 @@ class DeviceStore:
             matrix, parent = np.divmod(pair_keys, points.size)
             source = (points.belief[parent], points.visible[parent] % model.blocks, matrix)
             batch = Batch.of(memory.batch, memory.scratch[: len(parent)], *source)
-            memory.write(
-                backups.predict, batch, self._device, device_float()(smoothing), tile=self._tile
-            )
+            memory.write(backups.predict, batch, self._device, smoothing, tile=self._tile)
 
             columns = (
                 memory.scratch[pair],
