@@ -4,7 +4,7 @@ It is part of point-based policy iteration (Ji et al., 2007); see `lower.policy_
 """
 
 from collections.abc import Callable, Hashable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -21,8 +21,8 @@ from beliefjax.solving.numerics.growing_table import GrowingTable
 class BestNodes(NamedTuple):
     """The best node at each point, and its value there."""
 
-    node: Int[np.ndarray, " point"]
-    value: Float[np.ndarray, " point"]
+    node: Int[Any, " point"]
+    value: Float[Any, " point"]
 
 
 class AlphaVectorSet:

@@ -12,7 +12,7 @@ It is part of point-based policy iteration (Ji et al., 2007); see `lower.policy_
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -75,15 +75,15 @@ class Advice(NamedTuple):
     lower: Float[NDArray, " trial"]
     lower_action: Int[NDArray, " trial"]
     q_upper: Float[NDArray, "trial action"]
-    q_upper_in_state: Callable[[NDArray], Float[NDArray, "trial action"]]
+    q_upper_in_state: Callable[[Any], Float[NDArray, "trial action"]]
 
 
 class Decisions(NamedTuple):
     """What each trial does next."""
 
-    action: Int[NDArray, " trial"]
-    continues: Bool[NDArray, " trial"]
-    next_heuristic: Int[NDArray, " trial"]
+    action: Int[Any, " trial"]
+    continues: Bool[Any, " trial"]
+    next_heuristic: Int[Any, " trial"]
 
 
 def decide(

@@ -8,7 +8,7 @@ branch (see `branches`) is
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt64
@@ -30,9 +30,9 @@ _KEY_RESOLUTION = 2.0**-42
 class Edges(NamedTuple):
     """Edges of the belief tree that leave a batch of points."""
 
-    parent: Int[np.ndarray, " edge"]
+    parent: Int[Any, " edge"]
     """The point that the edge leaves."""
-    branch: Int[np.ndarray, " edge"]
+    branch: Int[Any, " edge"]
 
     @property
     def size(self) -> int:

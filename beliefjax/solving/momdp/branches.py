@@ -12,7 +12,7 @@ for each outcome.)
 It is part of the reduction to mixed observability (Ong et al., 2010); see `momdp.blocks`.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -34,14 +34,14 @@ _MAX_DENSE_ENTRIES = 2**24
 class Branches(NamedTuple):
     """A row for each branch."""
 
-    source: Int[np.ndarray, " branch"]
-    action: Int[np.ndarray, " branch"]
-    outcome: Int[np.ndarray, " branch"]
-    target: Int[np.ndarray, " branch"]
-    move: Int[np.ndarray, " branch"]
-    matrix: Int[np.ndarray, " branch"]
+    source: Int[Any, " branch"]
+    action: Int[Any, " branch"]
+    outcome: Int[Any, " branch"]
+    target: Int[Any, " branch"]
+    move: Int[Any, " branch"]
+    matrix: Int[Any, " branch"]
     """The number of its transition matrix in `BranchFactors`."""
-    emission_row: Int[np.ndarray, " branch"]
+    emission_row: Int[Any, " branch"]
     """Its row of `BranchFactors.emission`."""
 
 

@@ -5,7 +5,7 @@ Every block is padded to one *width*, so that beliefs and vectors are rows of de
 It is part of the reduction to mixed observability (Ong et al., 2010); see `momdp.blocks`.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -21,11 +21,11 @@ Rows = np.ndarray | slice
 
 
 class BeliefPoints(NamedTuple):
-    """A batch of beliefs in block coordinates. They need not be normalised."""
+    """A batch of beliefs in block coordinates, on the host or a device. They need not sum to 1."""
 
-    visible: Int[np.ndarray, " point"]
+    visible: Int[Any, " point"]
     """The fully observed part of the state: step * blocks + block. With no horizon, step is 0."""
-    belief: Float[np.ndarray, "point width"]
+    belief: Float[Any, "point width"]
     """The distribution over the states of that block."""
 
     @property

@@ -7,7 +7,7 @@ it visits only the *tiles* in use. So its shapes change only when the array grow
 It is part of point-based policy iteration (Ji et al., 2007); see `lower.policy_iteration`.
 """
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
@@ -97,7 +97,7 @@ def prefixes(result: Array) -> Prefixes:
     return tuple(result[: max(len(result) >> shift, 1)] for shift in (6, 4, 2, 0))
 
 
-def collected(results: list[Prefixes], count: int) -> np.ndarray:
+def collected(results: Sequence[Prefixes], count: int) -> np.ndarray:
     """Wait for the results of consecutive batches, and join their first `count` rows."""
     whole = [result[-1] for result in results[:-1]]
     left = count - sum(map(len, whole))

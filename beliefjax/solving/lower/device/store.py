@@ -253,7 +253,7 @@ class DeviceStore:
 
     def _backup_cost(self, nodes: Controller) -> float:
         entries = (np.count_nonzero(nodes.next_node != NO_NODE) + 4 * nodes.size) * self.model.width
-        return work(calls=20, entries=entries) + self._transition_cost(nodes.size)
+        return work(calls=20, entries=float(entries)) + self._transition_cost(nodes.size)
 
 
 def _node_columns(nodes: Controller) -> tuple[np.ndarray, ...]:

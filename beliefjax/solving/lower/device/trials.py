@@ -5,14 +5,14 @@ The host draws the random numbers beforehand, and afterwards reads only the visi
 It is part of point-based policy iteration (Ji et al., 2007); see `lower.policy_iteration`.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from beliefjax.compute.arrays import NDArray, gather
+from beliefjax.compute.arrays import gather
 from beliefjax.compute.program_cache import donating, jit_large
 from beliefjax.solving.budget import active_budget, work
 from beliefjax.solving.lower.device.memory import Addresses, RowMemory, Rows, assign, spans
@@ -29,19 +29,19 @@ _ENDED = -1
 
 
 class _Trials(NamedTuple):
-    visible: Int[NDArray, "*trial"]
-    address: Int[NDArray, "*trial"]
-    heuristic: Int[NDArray, "*trial"]
+    visible: Int[Any, "*trial"]
+    address: Int[Any, "*trial"]
+    heuristic: Int[Any, "*trial"]
 
 
 class _Step(NamedTuple):
     """What the host prepares for a step."""
 
     draws: Draws
-    outcome_draw: Float[Array, " trial"]
+    outcome_draw: Float[Any, " trial"]
     fresh: _Trials
     """The trials that take the place of those that have ended."""
-    destination: Int[Array, " trial"]
+    destination: Int[Any, " trial"]
     """Where to write the next beliefs."""
 
 
@@ -104,9 +104,9 @@ class DeviceTrialSampler:
         destination = memory.allocate(steps * count).reshape(steps, count)
         prepared = _Step(
             draws=Draws.of(model, rng, self._exploration, *shape),
-            outcome_draw=rng.random(shape),  # type: ignore[arg-type]
+            outcome_draw=rng.random(shape),
             fresh=_Trials(visible=visible, address=self._roots[root], heuristic=heuristic),
-            destination=np.pad(destination, padding, constant_values=memory.scratch[0]),  # type: ignore[arg-type]
+            destination=np.pad(destination, padding, constant_values=memory.scratch[0]),
         )
         inputs = to_device((np.pad(first, padding, constant_values=_ENDED), prepared, closed_gap))
         tables = (model.device, self._informed, *vectors.tables[1:])
