@@ -8,20 +8,25 @@ for Markovian decision problems".
 The result is only a guess, which `numerics.fixed_points` turns into a bound.
 """
 
+from typing import TypeVar
+
+import jax
 import numpy as np
 from numpy.typing import DTypeLike
 
-from beliefjax.compute.arrays import NDArray, array_namespace
+from beliefjax.compute.arrays import array_namespace
+
+Values = TypeVar("Values", np.ndarray, jax.Array)
 
 
-def residual_floor(values: NDArray, dtype: DTypeLike) -> NDArray:
+def residual_floor(values: Values, dtype: DTypeLike) -> Values:
     """About the least residual that iterating in this type can reach."""
-    return 8 * float(np.finfo(dtype).eps) * abs(values).max()
+    return 8 * float(np.finfo(dtype).eps) * array_namespace(values).abs(values).max()
 
 
 def extrapolated(
-    values: NDArray, image: NDArray, discount: float | NDArray, tolerance: float | NDArray
-) -> tuple[NDArray, NDArray]:
+    values: Values, image: Values, discount: float | Values, tolerance: float | Values
+) -> tuple[Values, Values]:
     """The next iterate after v, given T v; and whether it is the last."""
     xp, residual = array_namespace(values), image - values
     least, most = residual.min(), residual.max()

@@ -20,7 +20,7 @@ import scipy.sparse
 from jaxtyping import Float, Int
 from scipy.sparse import coo_array, csr_array, sparray
 
-from beliefjax.compute.arrays import NDArray, array_namespace, einsum, scatter_add
+from beliefjax.compute.arrays import NDArray, array_namespace, einsum
 from beliefjax.solving.budget import charged, reserve, work
 from beliefjax.solving.momdp.sparse_model import SparseModel
 from beliefjax.solving.numerics.fixed_points import (
@@ -78,7 +78,7 @@ def row_maxima(values: Float[NDArray, "row column"]) -> Float[NDArray, " row"]:
 def _add_at(totals: NDArray, index: NDArray, values: NDArray) -> NDArray:
     if isinstance(totals, np.ndarray):
         return totals + np.bincount(index, values, len(totals))
-    return scatter_add(totals, index, values)
+    return totals.at[index].add(values)
 
 
 class DenseActions(NamedTuple):
@@ -165,7 +165,7 @@ class InformedOperator(NamedTuple):
         if len(self.pair):
             result = _add_at(result, self.pair, row_maxima(self.by_outcome @ q_values.T))
         if len(dense.action):
-            states = q_values.shape[1]
+            states = self.reward.shape[1]
             pair = dense.action[:, None] * states + np.arange(states, dtype=np.int32)
             future = row_maxima(dense.scores(q_values)).reshape(pair.size, -1).sum(axis=1)
             result = _add_at(result, pair.ravel(), future)
@@ -181,7 +181,7 @@ class InformedOperator(NamedTuple):
         next_action = np.concatenate([best_by_state[revealed.col], best_by_outcome[by_outcome.row]])
         next_state = np.concatenate([revealed.col, by_outcome.col])
         rows = np.concatenate([revealed.row, self.pair[by_outcome.row]])
-        columns = next_action * q_values.shape[1] + next_state
+        columns = next_action * self.reward.shape[1] + next_state
         weights = np.concatenate([revealed.data, by_outcome.data])
         matrix = coo_array((weights, (rows, columns)), (len(values), len(values)))
         return matrix + self.dense.greedy_matrix(q_values) if len(self.dense.action) else matrix

@@ -18,7 +18,9 @@ The functions serve NumPy and JAX alike; `Interpolator` is their use on the host
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from functools import reduce
+from operator import add
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -37,6 +39,7 @@ _OVERSHOOT = 0.02
 """The share of the gap that may be lost by treating tiny entries of a belief as larger."""
 _MIN_WEIGHT = 1e-3
 
+Values = TypeVar("Values", np.ndarray, jax.Array)
 Ratios = Float[NDArray, "query candidate width"]
 """p_i(s) / b(s), in terms of which the LP's constraint is c @ ratios <= 1."""
 ByCandidate = Float[NDArray, "query candidate"]
@@ -49,31 +52,26 @@ class Interpolation(NamedTuple):
     weights: csr_array
 
 
-class LinearBounds(Protocol):
-    """`InitialBounds`, or its form on a device."""
-
-    @property
-    def worst(self) -> Float[NDArray, "visible width"]:
-        """A lower bound on the value of any policy in each state."""
-
-    def upper(self, points: BeliefPoints) -> Float[NDArray, " point"]:
-        """The fast informed bound."""
-
-
-def remainder_bound(bounds: LinearBounds, remainders: BeliefPoints) -> Float[NDArray, " query"]:
+def remainder_bound(
+    remainder: Float[Values, "query width"],
+    informed: Callable[[Values], Values],
+    worst: Float[Values, "query width"],
+) -> Float[Values, " query"]:
     """FIB(r₊) − worst · r₋."""
-    visible, remainder = remainders
     negative_part = array_namespace(remainder).minimum(remainder, 0)
-    positive_bound = bounds.upper(BeliefPoints(visible=visible, belief=remainder - negative_part))
-    return positive_bound + _inner(negative_part, bounds.worst[visible])
+    return informed(remainder - negative_part) + _inner(negative_part, worst)
 
 
 def with_remainder(
     bounds: InitialBounds, queries: BeliefPoints, weights: csr_array, beliefs: np.ndarray
 ) -> Interpolation:
     """The bound that any weights c >= 0 on these beliefs give."""
-    remainders = queries._replace(belief=queries.belief - weights @ beliefs)
-    return Interpolation(offset=remainder_bound(bounds, remainders), weights=weights)
+    offset = remainder_bound(
+        queries.belief - weights @ beliefs,
+        informed=lambda belief: bounds.upper(queries._replace(belief=belief)),
+        worst=bounds.worst[queries.visible],
+    )
+    return Interpolation(offset=offset, weights=weights)
 
 
 def sawtooth(ratios: Ratios, gains: ByCandidate) -> ByCandidate:
@@ -95,7 +93,7 @@ def packing_weights(ratios: Ratios, gains: ByCandidate) -> ByCandidate:
         load = combine(weights, ratios)
         peak = load.max(axis=1, keepdims=True)
         # The nearly tight constraints get nearly all of the price, as the LP's duals would.
-        price = xp.square(_fourth_power(load / peak))
+        price = xp.square(_fourth_power(xp.divide(load, peak)))
         cost = _inner(ratios, price[:, None]) + 1e-9
         mean_cost_per_gain = (weights * cost).sum(axis=1) / (weights * gains).sum(axis=1)
         advantage = gains / cost * mean_cost_per_gain[:, None]
@@ -128,10 +126,10 @@ def combine(weights: ByCandidate, rows: Ratios) -> Float[NDArray, "query width"]
     """Σ_i c_i p_i. A compiler fuses the sum as written, and NumPy is faster with a product."""
     if isinstance(rows, np.ndarray):
         return np.matmul(weights[:, None], rows)[:, 0]
-    return sum(weights[:, i, None] * rows[:, i] for i in range(rows.shape[1]))
+    return reduce(add, (weights[:, i, None] * rows[:, i] for i in range(rows.shape[1])))
 
 
-def _inner(left: NDArray, right: NDArray) -> NDArray:
+def _inner(left: NDArray, right: NDArray) -> Any:
     if not isinstance(left, np.ndarray):
         return (left * right).sum(axis=-1)
     if left.ndim == 2:
@@ -139,23 +137,23 @@ def _inner(left: NDArray, right: NDArray) -> NDArray:
     return np.matmul(left, right.swapaxes(1, 2))[..., 0]
 
 
-def _fourth_power(values: NDArray) -> NDArray:
+def _fourth_power(values: Values) -> Values:
     xp = array_namespace(values)
     return xp.square(xp.square(values))
 
 
-def is_useful(gains: Float[NDArray, " point"], gap: float | NDArray) -> NDArray:
+def is_useful(gains: Float[Values, " point"], gap: float | Values) -> Values:
     """Which points lie far enough under the fast informed bound to be candidates."""
     return gains > 1e-3 * gap
 
 
-def relative_gains(gains: Float[NDArray, " point"], gap: float | NDArray) -> NDArray:
+def relative_gains(gains: Float[Values, " point"], gap: float | Values) -> Values:
     """The gains on a scale from 10⁻³ to 1, whose fourth powers float32 can hold."""
     scale = array_namespace(gains).maximum(gains.max(initial=0), gap)
     return (gains / scale).clip(1e-3).astype(np.float32)
 
 
-def candidate_costs(beliefs: Float[NDArray, "point width"], gains: NDArray) -> NDArray:
+def candidate_costs(beliefs: Float[Values, "point width"], gains: Values) -> Values:
     """(p / g)⁴. The sawtooth's point minimises max_s p(s) / (g b(s)).
 
     With a 4-norm in place of the maximum, that is the smallest (p / g)⁴ · b⁻⁴, so the search for
@@ -164,14 +162,14 @@ def candidate_costs(beliefs: Float[NDArray, "point width"], gains: NDArray) -> N
     return _fourth_power(beliefs.clip(1e-8) / gains[:, None])
 
 
-def candidate_probes(reciprocals: Float[NDArray, "query width"]) -> NDArray:
+def candidate_probes(reciprocals: Float[Values, "query width"]) -> Values:
     """b⁻⁴, the other factor of `candidate_costs`."""
     return _fourth_power(reciprocals.clip(max=1e6))
 
 
 def belief_floors(
-    value_range: Float[NDArray, " visible"], width: int, gap: float | NDArray
-) -> Float[NDArray, " visible"]:
+    value_range: Float[Values, " visible"], width: int, gap: float | Values
+) -> Float[Values, " visible"]:
     """Raising an entry of b to this floor adds to r₋, at a price of at most the value's range."""
     return (_OVERSHOOT * gap / width / value_range.clip(gap)).clip(1e-12).astype(np.float32)
 

@@ -5,13 +5,16 @@
 These equations serve the search on the host and the search on a device.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
-from beliefjax.compute.arrays import NDArray, array_namespace
+from beliefjax.compute.arrays import array_namespace
 from beliefjax.solving.momdp.layout import BeliefPoints
+
+Values = TypeVar("Values", np.ndarray, jax.Array)
 
 MAX_OCCUPANCY_STEPS = 200
 """With no horizon, occupancy is summed over this many steps."""
@@ -24,7 +27,7 @@ class WeightedPoints(NamedTuple):
     """Beliefs, and the optimistic policy's discounted occupancy of each."""
 
     points: BeliefPoints
-    occupancy: Float[NDArray, " point"]
+    occupancy: Float[np.ndarray, " point"]
 
 
 class NodeSummary(NamedTuple):
@@ -38,8 +41,8 @@ class NodeSummary(NamedTuple):
 
 
 def optimistic_policy(
-    q_upper: Float[NDArray, "action node"], lower: Float[NDArray, " node"]
-) -> Float[NDArray, "action node"]:
+    q_upper: Float[Values, "action node"], lower: Float[Values, " node"]
+) -> Float[Values, "action node"]:
     """Probabilities that fall linearly from the best action to those `_NEAR_BEST` under it."""
     xp, best = array_namespace(q_upper), q_upper.max(axis=0)
     margin = xp.maximum(_NEAR_BEST * (best - lower), 2**20 * xp.finfo(best.dtype).tiny)
@@ -48,15 +51,15 @@ def optimistic_policy(
 
 
 def estimated_gaps(
-    upper: Float[NDArray, " edge"], lower: Float[NDArray, " edge"], parent_gaps: NDArray
-) -> Float[NDArray, " edge"]:
+    upper: Float[Values, " edge"], lower: Float[Values, " edge"], parent_gaps: Values
+) -> Float[Values, " edge"]:
     """Each edge's gap; or until it is examined and has a lower bound, that of its node."""
     xp = array_namespace(upper)
     return xp.where(xp.isfinite(lower), upper - lower, parent_gaps)
 
 
 def interpolation_gaps(
-    gaps: Float[NDArray, " edge"], inherited: Float[NDArray, " edge"]
-) -> Float[NDArray, " edge"]:
+    gaps: Float[Values, " edge"], inherited: Float[Values, " edge"]
+) -> Float[Values, " edge"]:
     """The part of an edge's gap that it inherits from nodes is counted at those nodes."""
     return array_namespace(gaps).maximum(gaps - inherited, 0.1 * gaps)

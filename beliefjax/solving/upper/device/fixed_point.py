@@ -39,7 +39,7 @@ class SolveReport(NamedTuple):
 class _Iteration(NamedTuple):
     values: ByNode
     change: Float[Array, ""]
-    count: Int[Array, ""]
+    done: Int[Array, ""]
 
 
 def q_values(
@@ -73,7 +73,7 @@ def solve_graph(
         return _Iteration(upper, (previous - upper).max(), count + 1), q_upper
 
     def unfinished(state: tuple[_Iteration, Array]) -> Array:
-        return ~(state[0].change <= tolerance) & (state[0].count < most_sweeps)
+        return ~(state[0].change <= tolerance) & (state[0].done < most_sweeps)
 
     start = _Iteration(nodes.upper, jnp.full_like(tolerance, jnp.nan), jnp.int32(0))
     (upper, change, sweeps), q_upper = jax.lax.while_loop(
@@ -153,10 +153,10 @@ def iterate_policies(problem: Problem, graph: Graph, tolerance: Float[Array, ""]
         values = state.values + _evaluate(_markov_chain(graph.edges, greedy)[0], residual)
         # The allowances for rounding hold for values within these limits.
         values = values.clip(-allowances.lipschitz, allowances.lipschitz)
-        return _Iteration(values, jnp.abs(residual).max(), state.count + 1)
+        return _Iteration(values, jnp.abs(residual).max(), state.done + 1)
 
     def unfinished(state: _Iteration) -> Array:
-        return (state.change > tolerance) & (state.count < _MAX_POLICY_ITERATIONS)
+        return (state.change > tolerance) & (state.done < _MAX_POLICY_ITERATIONS)
 
     start = _Iteration(nodes.upper, jnp.full_like(tolerance, jnp.inf), jnp.int32(0))
     values = jax.lax.while_loop(unfinished, improve, start).values

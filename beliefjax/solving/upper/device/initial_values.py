@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 from scipy.sparse import issparse
 
+from beliefjax.compute.fixed_point import Map
 from beliefjax.compute.profile import profile
 from beliefjax.compute.program_cache import jit_small
 from beliefjax.solving.budget import charged, reserve, uncharged, work
@@ -57,16 +58,14 @@ def optimal_values(
 
 
 @charged(lambda result, *_: work(calls=5, entries=20.0 * result.values.size * int(result.sweeps)))
-def _launch(operator: BellmanOperator, *arguments: Array) -> _Iteration:
+def _launch(operator: Map, *arguments: Array) -> _Iteration:
     # Tracing the operator is no work.
     with uncharged():
         return _value_iteration(operator, *arguments)
 
 
 @jit_small
-def _value_iteration(
-    operator: BellmanOperator, values: Array, discount: Array, tolerance: Array
-) -> _Iteration:
+def _value_iteration(operator: Map, values: Array, discount: Array, tolerance: Array) -> _Iteration:
     def sweep(state: _Iteration) -> _Iteration:
         values, converged = extrapolated(state.values, operator(state.values), discount, tolerance)
         return _Iteration(values, converged, state.sweeps + 1)
@@ -78,7 +77,7 @@ def _value_iteration(
 
 
 @jit_small
-def _backward_induction(operator: BellmanOperator, last: Array, *, horizon: int) -> Array:
+def _backward_induction(operator: Map, last: Array, *, horizon: int) -> Array:
     def step(later: Array, _: None) -> tuple[Array, Array]:
         with uncharged():
             values = operator(later)

@@ -8,10 +8,9 @@ from jaxtyping import Array, Float, Int
 
 from beliefjax.compute.arrays import einsum, gather
 from beliefjax.compute.program_cache import jit_small
-from beliefjax.solving.momdp.layout import BeliefPoints
 from beliefjax.solving.upper import lp_interpolation as lp
 from beliefjax.solving.upper.device.queues import rows_from
-from beliefjax.solving.upper.device.tables import DeviceBounds, Nodes, indices
+from beliefjax.solving.upper.device.tables import DeviceBounds, Nodes, Points, indices
 
 _PAGES = 16
 """The points are compared with the queries in so many parts, of which only some are needed."""
@@ -59,7 +58,7 @@ def interpolation_terms(
     bounds: DeviceBounds,
     index: PointIndex,
     beliefs: Float[Array, "node width"],
-    queries: BeliefPoints,
+    queries: Points,
 ) -> Terms:
     """Choose weights in float32, and bound the remainder in the beliefs' own precision."""
     floor = gather(index.floor, queries.visible)[:, None]
@@ -70,8 +69,12 @@ def interpolation_terms(
     points = gather(beliefs, node)
     weights = lp.packing_weights(points.astype("float32") * reciprocals[:, None], gains)
     weights = lp.usable_weights(weights.astype(beliefs.dtype), found != _NO_POINT)
-    remainders = queries._replace(belief=queries.belief - lp.combine(weights, points))
-    return Terms(offset=lp.remainder_bound(bounds, remainders), node=node, weight=weights)
+    offset = lp.remainder_bound(
+        queries.belief - lp.combine(weights, points),
+        informed=lambda belief: bounds.upper(queries._replace(belief=belief)),
+        worst=gather(bounds.worst, queries.visible),
+    )
+    return Terms(offset=offset, node=node, weight=jnp.asarray(weights))
 
 
 def _candidates(

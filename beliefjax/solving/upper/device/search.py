@@ -7,6 +7,7 @@ Programs are compiled anew only when the capacity grows.
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import cast
 
 import jax
 import numpy as np
@@ -55,6 +56,11 @@ def _next_capacity(present: int, needed: int, bytes_each: int) -> int:
     return max(least, most)
 
 
+def _lower_values(lower: VectorSet, chunk: Chunk) -> Array:
+    """A set on the device answers points on the device there, without waiting."""
+    return cast(Array, lower.best(BeliefPoints._make(chunk.points)).value)
+
+
 class DeviceSearch:
     """As `HostSearch`, whose methods these are."""
 
@@ -87,7 +93,7 @@ class DeviceSearch:
         self._gap = gap
         self._refresh_index()
         for chunk in self._important_nodes(count):
-            values, nodes = lower.best(chunk.points).value, self._graph.nodes
+            values, nodes = _lower_values(lower, chunk), self._graph.nodes
             with signals_deferred():
                 nodes = nodes._replace(lower=expansion.raise_lower(nodes.lower, chunk, values))
                 self._graph = self._graph._replace(nodes=nodes)
@@ -95,7 +101,7 @@ class DeviceSearch:
         self._rank(expansion.rank_all_edges)
         queue, size = self._best_edges(count)
         for ends in self._ends(queue, size):
-            self._tighten(ends, lower.best(ends.points).value)
+            self._tighten(ends, _lower_values(lower, ends))
         self._rank(expansion.rank_examined_edges, queue)
 
     def expand(self, count: int, lower: VectorSet) -> None:
@@ -121,7 +127,10 @@ class DeviceSearch:
 
     def important_chunks(self, count: int) -> Iterator[WeightedPoints]:
         """The `count` nodes of greatest priority, on the device."""
-        return (WeightedPoints(c.points, c.weight) for c in self._important_nodes(count))
+        return (
+            WeightedPoints._make((BeliefPoints._make(chunk.points), chunk.weight))
+            for chunk in self._important_nodes(count)
+        )
 
     def summary(self) -> NodeSummary:
         """Every node's bounds, which hold for the beliefs that `points` gives."""
@@ -206,14 +215,14 @@ class DeviceSearch:
             count = min(points.size - first, self._chunk_size)
             self._make_room(count)
             rows, size = slice(first, first + count), self._chunk_size
-            chunk = Chunk(
-                row=np.full(size, NO_EDGE),
-                real=np.arange(size) < count,
-                points=jax.tree.map(partial(padded, size=size), points.take(rows)),
-                weight=np.zeros(size),
-                upper=padded(upper[rows], size),
-            )
-            self._add_nodes(to_device(chunk), lower, may_merge=may_merge)
+            columns = {
+                "row": np.full(size, NO_EDGE),
+                "real": np.arange(size) < count,
+                "points": tables.Points._make(map(partial(padded, size=size), points.take(rows))),
+                "weight": np.zeros(size),
+                "upper": padded(upper[rows], size),
+            }
+            self._add_nodes(Chunk(**to_device(columns)), lower, may_merge=may_merge)
             self._read_counts()
             first += count
         self._refresh_index()
@@ -274,7 +283,7 @@ class DeviceSearch:
 
     @charged(lambda _, self, ends, *__, **___: work(calls=100, entries=ends.points.belief.size))
     def _add_nodes(self, ends: Chunk, lower: VectorSet, *, may_merge: bool) -> None:
-        values = lower.best(ends.points).value
+        values = _lower_values(lower, ends)
         with signals_deferred():
             self._graph = expansion.add_nodes(
                 self._problem, self._graph, ends, values, np.bool_(may_merge)

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree, UInt32
+from numpy.typing import DTypeLike
 
 from beliefjax.compute.arrays import gather, row_sums
 from beliefjax.compute.program_cache import jit_small
@@ -16,12 +17,18 @@ from beliefjax.solving.budget import reserve
 from beliefjax.solving.initial_bounds import InitialBounds
 from beliefjax.solving.momdp.block_model import BlockModel
 from beliefjax.solving.momdp.device_model import DeviceModel, expectations, to_device
-from beliefjax.solving.momdp.layout import BeliefPoints
 from beliefjax.solving.numerics.grouped_product import grouped_product
 from beliefjax.solving.upper.device.rounding import Allowances, backup_allowances, rounded_up
 from beliefjax.solving.upper.lp_interpolation import CANDIDATES
 
 _KEY_DIRECTIONS = 4
+
+
+class Points(NamedTuple):
+    """`BeliefPoints` on the device."""
+
+    visible: Int[Array, " point"]
+    belief: Float[Array, "point width"]
 
 
 class DeviceBounds(NamedTuple):
@@ -39,11 +46,11 @@ class DeviceBounds(NamedTuple):
         worst = -rounded_up(-bounds.worst, width)
         return DeviceBounds(*to_device((informed, worst, bounds.value_range)))
 
-    def upper_q_values(self, points: BeliefPoints) -> Float[Array, "point action"]:
+    def upper_q_values(self, points: Points) -> Float[Array, "point action"]:
         """An upper bound on Q*(b, a)."""
         return expectations(self.informed, points.visible, points.belief)
 
-    def upper(self, points: BeliefPoints) -> Float[Array, " point"]:
+    def upper(self, points: Points) -> Float[Array, " point"]:
         """An upper bound on V*(b)."""
         return self.upper_q_values(points).max(axis=1)
 
@@ -170,31 +177,29 @@ def with_rows(table: Table, rows: Int[Array, " row"], chosen: Array, **columns: 
 
 
 def empty_graph(problem: Problem) -> Graph:
-    """A graph with no capacity, on the host."""
+    """A graph with no capacity."""
     _, actions, width = problem.reward.shape
-    dtype = problem.reward.dtype
-    index, value, by_action = (
-        np.zeros(0, "int32"),
-        np.zeros(0, dtype),
-        np.zeros((0, actions), dtype),
-    )
-    nodes = dict.fromkeys(Nodes._fields, value) | {
-        "visible": index,
-        "belief": np.zeros((0, width), dtype),
-        "key": np.zeros(0, "uint32"),
-        "reward": by_action,
-        "policy": by_action,
+    floats = problem.reward.dtype
+
+    def column(dtype: DTypeLike, *shape: int) -> Array:
+        return jax.device_put(np.zeros((0, *shape), dtype))
+
+    nodes = dict.fromkeys(Nodes._fields, column(floats)) | {
+        "visible": column("int32"),
+        "belief": column(floats, width),
+        "key": column("uint32"),
+        **dict.fromkeys(("reward", "policy"), column(floats, actions)),
     }
-    edges = dict.fromkeys(GraphEdges._fields, value) | {
-        **dict.fromkeys(("node", "branch", "action"), index),
-        "exact": np.zeros(0, bool),
-        "term_node": np.zeros((0, CANDIDATES), "int32"),
-        "term_weight": np.zeros((0, CANDIDATES), dtype),
+    edges = dict.fromkeys(GraphEdges._fields, column(floats)) | {
+        **dict.fromkeys(("node", "branch", "action"), column("int32")),
+        "exact": column(bool),
+        "term_node": column("int32", CANDIDATES),
+        "term_weight": column(floats, CANDIDATES),
     }
-    return jax.device_put(Graph(Nodes(**nodes), GraphEdges(**edges), np.int32(0), np.int32(0)))
+    return Graph(Nodes(**nodes), GraphEdges(**edges), *to_device((0, 0)))
 
 
-def row_bytes(table: Nodes | GraphEdges) -> int:
+def row_bytes(table: tuple[Array, ...]) -> int:
     """The size of one row of all the columns."""
     return sum(column.dtype.itemsize * int(np.prod(column.shape[1:])) for column in table)
 
