@@ -7,6 +7,7 @@ import numpy as np
 
 import beliefjax as bj
 from beliefjax.compute.devices import shard_count
+from beliefjax.compute.profile import GPU, assuming
 from beliefjax.solving.numerics import kernels
 from experiments.regime_checks import confounded, formulas
 
@@ -31,7 +32,10 @@ def simulating():
 
 
 def fitting():
-    found = bj.fit(bj.simulate(MODEL, 0, 50, 6), 2, restarts=6, steps=4)
+    # One CPU alone would take the host's loop, whose rungs are in float32.
+    logs = bj.simulate(MODEL, 0, 50, 6)
+    with assuming(GPU):
+        found = bj.fit(logs, 2, restarts=6, steps=4)
     return found.parameters, found.log_likelihood
 
 
