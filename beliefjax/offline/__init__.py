@@ -3,6 +3,7 @@
 The entry points are `evaluate`, `check_log` and `improve.improve`.
 
     data/         the log as transitions, in pieces; censoring; the target policy's probabilities
+    device/       the log on an accelerator, and compiled passes over it
     diagnostics/  overlap, follow-up, the weights, tests of the models, warnings and assumptions
     nuisance/     the propensity model, the empirical MDP, fitted Q evaluation
     estimators/   importance sampling, doubly robust and marginalised estimators; the bootstrap

@@ -1,6 +1,10 @@
 """The compiled passes of an accelerator's profile, against NumPy's on the CPU's."""
 
+import os
 import pickle
+import socket
+import subprocess
+import sys
 from dataclasses import astuple, replace
 from functools import cache
 
@@ -120,6 +124,13 @@ def test_every_form_of_log_and_target_gets_the_cpu_s_answers_in_32_bits(case):
 
 
 @slow
+def test_the_host_finds_the_edges_and_fits_the_values_if_their_tables_are_too_large(monkeypatch):
+    monkeypatch.setattr("beliefjax.offline.data.dataset._KEYS_PER_DECISION", 0)
+    monkeypatch.setattr("beliefjax.offline.nuisance.fold_models._MOST_ENTRIES", 1)
+    compare("censored", GPU)
+
+
+@slow
 def test_blocks_and_groups_of_targets_do_not_change_the_resamples(monkeypatch):
     log = ragged(UNIFORM)
     with assuming(GPU):
@@ -176,6 +187,45 @@ def test_the_policy_gradient_is_one_launch_with_the_cpu_s_result(monkeypatch, ha
     assert_32_bit(programs)
     assert max(account.launches.values()) < 20
     assert_allclose(actual, expected, atol=1e-3)
+
+
+SHARED = """
+import sys, jax
+jax.distributed.initialize(sys.argv[1], 2, int(sys.argv[2]))
+import beliefjax as bj
+from beliefjax.compute.devices import on_devices
+from beliefjax.compute.profile import GPU, assuming
+from beliefjax.compute.streams import Stream
+from beliefjax.data.streamed import StreamedLog
+from beliefjax.offline.device import route
+from tests.offline.test_profiles import TARGET, UNIFORM, WORLD, assert_agree
+
+route.MIN_DECISIONS = 0
+log = StreamedLog.of(Stream.of([WORLD.log(UNIFORM, 1500, 2, jax.process_index())], shared=True))
+expected = bj.evaluate(log, TARGET)
+with assuming(GPU), on_devices(2):
+    actual = bj.evaluate(log, TARGET)
+assert_agree(actual, expected, 1e-10)
+assert actual.logged.interval != expected.logged.interval
+print(actual.estimates)
+"""
+
+
+@slow
+def test_two_processes_with_two_devices_each():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        line = [sys.executable, "-c", SHARED, f"127.0.0.1:{free.getsockname()[1]}"]
+    settings = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
+    pair = [
+        subprocess.Popen([*line, index], env=settings, stdout=subprocess.PIPE) for index in "01"
+    ]
+    try:
+        first, second = (process.communicate(timeout=300)[0].splitlines()[-1] for process in pair)
+    finally:
+        for process in pair:
+            process.kill()
+    assert [process.returncode for process in pair] == [0, 0]
+    assert first == second
 
 
 def test_bad_tables_are_refused_in_the_host_s_words():

@@ -22,7 +22,7 @@ from beliefjax.model.pomdp import POMDP
 from beliefjax.offline.data.censoring import Censoring, fit_censoring, with_censoring
 from beliefjax.offline.data.columns import Column, Piece, Values, cached_per_piece, looked_up
 from beliefjax.offline.data.edges import Edges, EdgeTotals
-from beliefjax.offline.data.mergeable import KeyedSums, merge
+from beliefjax.offline.data.mergeable import KeyedSums, Maximum, merge
 from beliefjax.offline.data.setting import MAX_CELLS, Setting, Table
 from beliefjax.offline.data.transitions import FOLDS, PerDecision, PieceId, Transitions
 from beliefjax.offline.device.passes import DeviceLog, capacity
@@ -46,6 +46,8 @@ class LogSummary(NamedTuple):
     """The number of propensities under 0.01 in each state."""
     certain_actions: int
     """The number of propensities of 1."""
+    piece_rows: Maximum
+    """The longest `span` of a piece."""
     fingerprint: Float[np.ndarray, " 3"]
     """It differs between logs of other episodes, and between ways of cutting one into pieces."""
     ordering: int
@@ -71,6 +73,7 @@ class LogSummary(NamedTuple):
             outlasting=int(np.sum(truncated & (piece.log.lengths == steps))),
             small_propensities=small_propensities,
             certain_actions=certain_actions,
+            piece_rows=Maximum.of(piece.span.stop - piece.span.start),
             fingerprint=np.array([1, piece.decisions, piece.returns @ episodes]),
             ordering=zlib.crc32(piece.shuffled.data),
         )
@@ -164,8 +167,12 @@ class Dataset(Setting):
     @cached_property
     def device(self) -> DeviceLog | None:
         """The log on the device, if its passes are to run there."""
-        decisions = int(self.summary.decisions_per_step.sum())
-        is_suited = self.may_use_device and suits_device(self.pieces, self.episodes, decisions)
+        is_suited = self.may_use_device and suits_device(
+            self.pieces,
+            episodes=self.episodes,
+            decisions=int(self.summary.decisions_per_step.sum()),
+            piece_rows=int(self.summary.piece_rows.value),
+        )
         return DeviceLog(self.pieces) if is_suited else None
 
     def total(self, summarise: Callable[..., T], *arguments: PyTree, **static: Hashable) -> T:

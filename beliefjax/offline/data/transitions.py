@@ -117,6 +117,13 @@ class Transitions(Setting):
         return column[rows] if isinstance(rows, slice) else column.take(rows)
 
     @property
+    def span(self) -> slice:
+        """The stretch of the log's columns that holds all of the decisions."""
+        offsets = self.log.offsets
+        end = int((offsets + self.lengths).max(initial=0))
+        return slice(int(offsets.min(initial=end)), end)
+
+    @property
     def _numeric(self) -> set[str]:
         return set(self.log.columns) - {"action", "next_observation"}
 

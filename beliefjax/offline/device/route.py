@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from beliefjax.compute.devices import scaled_budget
 from beliefjax.compute.profile import profile
 from beliefjax.compute.streams import Stream
 from beliefjax.offline.data.mergeable import Maximum, merge
@@ -16,15 +17,21 @@ MIN_DECISIONS = 2**18
 """NumPy has finished a smaller log long before an accelerator's programs are compiled."""
 MIN_EPISODES = 2**10
 """The device draws Poisson counts, which differ from multinomial ones among fewer episodes."""
+_MAX_PIECE_ROWS = 2**26
+"""A piece goes up whole, and must leave room for the work on it."""
 _FLOAT32_RANGE = 1e12
 """The products and squares of numbers within this factor of 1 are finite and not 0."""
 _MIN_RELATIVE_SPREAD = 2**-7
 """Of the rewards, so that float32 keeps five digits of their differences."""
 
 
-def suits_device(pieces: Stream[Transitions], episodes: int, decisions: int) -> bool:
-    """A large log goes to an accelerator, unless it needs float64 and the device has none."""
+def suits_device(
+    pieces: Stream[Transitions], *, episodes: int, decisions: int, piece_rows: int
+) -> bool:
+    """A large log goes to an accelerator, if its pieces fit and the device's floats will do."""
     if not profile().is_accelerator or decisions < MIN_DECISIONS or episodes < MIN_EPISODES:
+        return False
+    if piece_rows > min(scaled_budget(_MAX_PIECE_ROWS), 2**30):
         return False
     return profile().has_float64 or pieces.map_reduce(_Magnitudes.of, merge=merge).suit_float32
 

@@ -106,8 +106,7 @@ def _padded_rows(episodes: int) -> int:
 
 def _stored_columns(piece: Transitions) -> tuple[dict[str, np.ndarray], int]:
     """The stretch of each column that holds the piece's episodes, and its first row."""
-    log = piece.log
-    first, end = int(log.offsets.min()), int((log.offsets + piece.lengths).max())
+    log, first, end = piece.log, piece.span.start, piece.span.stop
     # The pieces of a streamed log all differ in length, and each length would be compiled.
     size = max(end - first if piece.piece_id is None else bucket(end - first), 1)
     columns = {name: column[first:end] for name, column in log.columns.items()}

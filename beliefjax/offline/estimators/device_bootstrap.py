@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, UInt32
 
-from beliefjax.compute.arrays import einsum
+from beliefjax.compute.arrays import NDArray, einsum
 from beliefjax.compute.devices import scaled_chunk, shard_rows
 from beliefjax.offline.data.columns import Column
 from beliefjax.offline.data.mergeable import MIN_LOG_SCALE, merge
@@ -49,7 +49,7 @@ def sum_block(
         to_weigh, plain = summands(chunk)
         weighted = [_weigh(chunk, each.censored(continuation, chunk)) for each in to_weigh]
 
-        def times_counts(table: Float[Array, "episode statistic"]) -> Array:
+        def times_counts(table: Float[NDArray, "episode statistic"]) -> Array:
             sums = shard_rows(_count_product, draws, first, block.key, chunk.position, table)
             return sums.reshape(-1, table.shape[1])[:rows]
 

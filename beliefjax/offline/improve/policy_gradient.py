@@ -9,7 +9,6 @@ censoring, each ratio is also multiplied by 1 / (1 − h), or by 0 where the rec
 """
 
 from collections.abc import Callable, Hashable
-from contextlib import nullcontext
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -23,6 +22,7 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from beliefjax.compute.arrays import NDArray, array_namespace
 from beliefjax.compute.chunks import resized
+from beliefjax.compute.precision import where_supported
 from beliefjax.compute.profile import profile
 from beliefjax.compute.program_cache import jit_large
 from beliefjax.errors import InputError
@@ -31,7 +31,6 @@ from beliefjax.offline.data.edges import TERMINAL
 from beliefjax.offline.data.policy_tables import normalised_rows
 from beliefjax.offline.data.setting import Table
 from beliefjax.offline.data.transitions import PerDecision, RandomStream, Transitions
-from beliefjax.offline.device.passes import in_device_precision
 from beliefjax.offline.device.upload import for_device
 from beliefjax.offline.estimators.arrays import off_policy_estimates
 from beliefjax.offline.estimators.weighting import log_importance_ratios
@@ -164,7 +163,7 @@ def policy_gradient(
         draws = [rng.choice(nonempty, rows, replace=False) for _ in range(updates)]
     ascend = _ascend_on_device if profile().is_accelerator else _ascend_by_steps
 
-    with nullcontext() if profile().has_float64 else in_device_precision():
+    with where_supported(np.float32):
         if logits is None:
             parameters = jnp.zeros((_power_of_two(states, _MIN_PADDED_STATES), columns))
         else:

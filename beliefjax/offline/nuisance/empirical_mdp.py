@@ -24,7 +24,7 @@ import scipy.sparse
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from beliefjax.compute.arrays import NDArray, array_namespace
+from beliefjax.compute.arrays import array_namespace
 from beliefjax.offline.data.columns import Values
 from beliefjax.offline.data.dataset import Dataset
 from beliefjax.offline.data.edges import TERMINAL
@@ -55,10 +55,11 @@ class Backup(NamedTuple):
 class PooledModel(NamedTuple):
     """The time-homogeneous model."""
 
-    visits: Float[NDArray, "state action"]
-    mean_reward: Float[NDArray, " pair"]
+    visits: Values
+    """N(s,a), as a matrix. The other arrays have an entry for each pair."""
+    mean_reward: Values
     has_moves: Values
-    """For each pair, whether the log shows where it leads."""
+    """Whether the log shows where the pair leads."""
     transition: Any
     """P(s'|s,a), as a sparse matrix. What a row lacks of 1 is the probability of ending."""
     discount: Values

@@ -21,7 +21,7 @@ from beliefjax.offline.data.dataset import Dataset
 from beliefjax.offline.data.policy_tables import normalised_rows
 from beliefjax.offline.data.setting import Table
 from beliefjax.offline.data.targets import Target, TargetProbabilities, mean_over_actions
-from beliefjax.offline.data.transitions import FOLDS, PerDecision, Transitions
+from beliefjax.offline.data.transitions import FOLDS, Transitions
 from beliefjax.offline.nuisance.empirical_mdp import EmpiricalMDP
 from beliefjax.offline.nuisance.fold_models import FoldModels
 
@@ -38,9 +38,9 @@ def fitted_q_evaluation(mdp: EmpiricalMDP, policy: Table, pool_steps: bool = Fal
 class Values(NamedTuple):
     """The target's values at the decisions of one piece."""
 
-    q: PerDecision
+    q: NDArray
     """Q_t(s_t, a_t), of the logged action."""
-    v: PerDecision
+    v: NDArray
     """V_t = Σ_a π(a|h_t) Q_t(s_t, a)."""
 
 
