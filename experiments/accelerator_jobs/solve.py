@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 import beliefjax as bj
-from beliefjax.compute.profile import profile
+from beliefjax.compute.profile import Profile, profile
 from beliefjax.solving.budget import LimitReached, active_budget
 from beliefjax.solving.initial_bounds import InitialBounds
 from beliefjax.solving.lower.controller import Controller
@@ -59,14 +59,26 @@ def alike(ours: bj.Solution, cpu: bj.Solution) -> bool:
     return overlap and ours.upper - ours.lower <= 1.25 * (cpu.upper - cpu.lower)
 
 
+@cache
+def dense_problem(states: int, assumed: Profile) -> tuple[BlockModel, InitialBounds]:
+    sparse = SparseModel.of(loaded(f"random:{states},4,8"))
+    model = BlockModel(sparse, np.zeros(states, int), None, on_device=assumed.is_accelerator)
+    return model, InitialBounds(model, 1e-3)
+
+
+@cache
+def random_nodes(states: int, count: int, points: int) -> tuple[np.ndarray, np.ndarray]:
+    random = np.random.default_rng(0)
+    return random.normal(size=(count, states)) - 20, random.dirichlet(np.ones(states), points)
+
+
 def backing_up(states: int, count: int, points: int, end_round: Callable[[], None]) -> np.ndarray:
     """Rounds that back up the same beliefs and add their vectors, starting from `count` vectors."""
-    random, on_device = np.random.default_rng(0), profile().is_accelerator
-    sparse = SparseModel.of(loaded(f"random:{states},4,8"))
-    model = BlockModel(sparse, np.zeros(states, int), None, on_device=on_device)
-    store = (DeviceStore if on_device else HostStore)(model, InitialBounds(model, 1e-3), random, 0)
-    values, zeros = store.put(random.normal(size=(count, states)) - 20), np.zeros(count, int)
-    witness = store.put(random.dirichlet(np.ones(states), count))
+    kind_of_store = DeviceStore if profile().is_accelerator else HostStore
+    store = kind_of_store(*dense_problem(states, profile()), np.random.default_rng(0), 0)
+    values, witness = map(store.put, random_nodes(states, count, points))
+    zeros = np.zeros(count, int)
+    witness = witness[np.arange(count) % points]
     vectors = store.vector_set(Controller(zeros, zeros, zeros[:, None], values, witness), 1e-4)
     beliefs = BeliefPoints(visible=zeros[:points], belief=witness[:points])
     end_round()
@@ -80,7 +92,7 @@ def backing_up(states: int, count: int, points: int, end_round: Callable[[], Non
 def jobs(tiny: bool) -> list[Job]:
     rocksample = str(ROCKSAMPLE) if ROCKSAMPLE.exists() else "rocksample:7,8"
     solves = [(rocksample, 60.0), ("random:256,4,8", 15.0), ("random:1024,4,8", 30.0)]
-    states, few, many, points = 2048, 512, 2**14, 128
+    states, few, many, points = 1024, 512, 2**15, 128
     if tiny:
         solves, (states, few, many, points) = [("random:128,4,8", 0.05)], (128, 64, 512, 16)
     backups = Job(

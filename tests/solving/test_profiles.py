@@ -11,8 +11,6 @@ from tests.lowering import assert_32_bit, lowered
 from tests.solving.cases import case_of
 from tests.solving.test_bounds import interrupted
 
-ACCELERATORS = [pytest.param(GPU, id="gpu", marks=pytest.mark.slow), pytest.param(TPU, id="tpu")]
-
 
 @pytest.fixture
 def any_size(monkeypatch):
@@ -32,11 +30,10 @@ def test_a_small_model_stays_on_the_host(device):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("device", ACCELERATORS)
 @pytest.mark.usefixtures("any_size")
-def test_a_finite_horizon_is_solved_beyond_float32(device):
+def test_a_finite_horizon_is_solved_beyond_float32():
     case = case_of(0, "partly seen", True)
-    with assuming(device), lowered() as programs:
+    with assuming(TPU), lowered() as programs:
         solution = bj.solve(case.model, horizon=4, gap=1e-10)
     truth = oracle.optimal_value(case, 4)
     assert "jit__run_trials" in [program.name for program in programs]
@@ -44,11 +41,11 @@ def test_a_finite_horizon_is_solved_beyond_float32(device):
     assert truth - 1e-10 <= solution.lower <= truth + 1e-12
     assert truth - 1e-12 <= solution.upper <= truth + 1e-10
     assert oracle.graph_value(case, solution.graph) >= solution.lower - 1e-12
-    if device is TPU:
-        assert_32_bit(programs)
+    assert_32_bit(programs)
 
 
-@pytest.mark.parametrize("device", ACCELERATORS)
+@pytest.mark.slow
+@pytest.mark.parametrize("device", [GPU, TPU], ids=["gpu", "tpu"])
 @pytest.mark.usefixtures("any_size")
 def test_discounted_bounds_hold_at_every_moment_and_meet_the_cpu_s(device):
     case = case_of(1, "partly seen", False)

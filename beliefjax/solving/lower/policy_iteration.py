@@ -25,6 +25,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int, UInt64
 
+from beliefjax.compute.arrays import NDArray
 from beliefjax.policies.controllers import NO_NODE
 from beliefjax.solving.budget import active_budget, reserve
 from beliefjax.solving.lower.controller import Controller, ValuedController, start_value
@@ -34,7 +35,7 @@ from beliefjax.solving.lower.store import Store, Vectors
 from beliefjax.solving.momdp.layout import BeliefPoints
 from beliefjax.solving.numerics.top_k import top_k
 
-Guides = Iterable[tuple[BeliefPoints, np.ndarray]]
+Guides = Iterable[tuple[BeliefPoints, NDArray]]
 """Chunks of beliefs that are not stored yet, and their occupancy. One with none is padding."""
 
 _EVALUATION_ERROR = 3e-3
