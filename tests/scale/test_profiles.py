@@ -168,18 +168,18 @@ LINES = (
     "plan three-signals data/three-signals.csv --horizon 3",
     "forecast tiger --ahead 2 --action listen",
     "simulate tiger --episodes 40 --steps 4 --out log.csv",
-    "solve tiger --out policy.npz",
-    "solve rocksample:3,2 --horizon 4",
+    "solve tiger --gap 50 --out policy.npz",
     "simulate tiger --episodes 40 --steps 4 --policy policy.npz",
     "plan tiger --horizon 1 --leaves policy.npz",
-    "fit log.csv --states 1-2 --restarts 2 --steps 3 --errors",
+    "fit log.csv --states 2 --restarts 1 --steps 3 --errors",
     "evaluate log.csv --target data/open-left.csv --reward-range -100 10 --resamples 20",
     "evaluate log.csv --target policy.npz --model tiger --resamples 20",
     "improve data/clinic.csv",
     "improve data/clinic.csv --method gradient",
     "run two-stage-regime.toml --set resamples=20 --set folds=2 --set out=regime.npz",
     "recommend regime.npz data/trial.csv --id patient",
-    "run run-to-failure.toml --set history.episodes=70 --set test.subset=60-69 --set fit.steps=3",
+    "simulate engine --episodes 8 --steps 200 --until failed --out lives.csv",
+    "fit lives.csv --states 2 --channels temperature,pressure --restarts 1 --steps 3",
 )
 
 
