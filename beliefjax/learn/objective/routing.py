@@ -21,8 +21,8 @@ _MAX_STATES = 16
 _MAX_STEP_MATRIX_ENTRIES = 2**20
 _MAX_WORK_ON_CPU, _MAX_WORK_BESIDE_ACCELERATOR = 2**27, 2**22
 """The NumPy engine's limits on the log's steps times the square of the number of states."""
-_COMPILE_SECONDS = 4.0
-_SMALL_FIT_SECONDS = 4 * _COMPILE_SECONDS
+_COMPILE_SECONDS = 6.0
+_SMALL_FIT_SECONDS = 3 * _COMPILE_SECONDS
 """A fit that needs the JAX engine anyway compiles a loop too, unless it is shorter than this."""
 _HOST_LOOP_SECONDS_PER_POINT = 1e-4
 _SECONDS_PER_DISPATCH = 0.5
