@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import beliefjax as bj
 from beliefjax.data.streamed import concatenate
 from beliefjax.data.tables import sources
-from beliefjax.formats.logs import pieces, reader
+from beliefjax.formats.logs import external_sort, reader
 from beliefjax.learn import training_data
 
 LABELS = [lambda i: i, lambda i: f"ep{i}", lambda i: f"{i}.0", lambda i: "x" if i == 17 else str(i)]
@@ -36,7 +36,7 @@ def contents(log):
 def test_pieces_hold_whole_episodes_in_order(seed, label, rows, interleaved):
     data = frame(seed, label=label)
     with pytest.MonkeyPatch.context() as patch:
-        for module in (sources, pieces):
+        for module in (sources, external_sort):
             patch.setattr(module, "ROWS_AT_ONCE", 13)
         stream = bj.stream_log(
             data.sample(frac=1, random_state=seed) if interleaved else data, rows=rows
