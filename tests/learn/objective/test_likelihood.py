@@ -3,6 +3,7 @@
 from unittest.mock import Mock
 
 import chex
+import jax
 import numpy as np
 import pytest
 from hypothesis import given, strategies
@@ -115,3 +116,12 @@ def test_a_fit_notices_that_a_state_underflowed_in_numpy():
     zeros, ones = np.array([(row.count(0), row.count(1)) for row in sequences]).T
     logs = np.outer(zeros, np.log(emission[0, :, 0])) + np.outer(ones, np.log(emission[0, :, 1]))
     assert fitted.log_likelihood == pytest.approx((np.logaddexp(*logs.T) - np.log(2)).sum())
+
+
+@pytest.mark.slow
+def test_batches_of_one_shape_are_scanned_and_add_up():
+    family, data, points = problem(points=1)
+    parts = np.split(np.arange(12), 3)
+    batches = [jax_engine.Batch.of(data.log.take(rows, 4, 4), rows, None) for rows in parts]
+    actual = jax.jit(jax_engine.TraceableLikelihood(family, batches).__call__)(points)
+    assert_same_evaluation(actual, Likelihood(family, data, family.layout)(points))
