@@ -5,7 +5,7 @@
 These equations serve the search on the host and the search on a device.
 """
 
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -27,7 +27,7 @@ class WeightedPoints(NamedTuple):
     """Beliefs, and the optimistic policy's discounted occupancy of each."""
 
     points: BeliefPoints
-    occupancy: Float[np.ndarray, " point"]
+    occupancy: Float[Any, " point"]
 
 
 class NodeSummary(NamedTuple):

@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from beliefjax.compute.arrays import gather, maximum
 from beliefjax.compute.program_cache import donating, jit_small
 from beliefjax.solving.momdp.device_model import DeviceModel, expectations, normalised
+from beliefjax.solving.momdp.layout import BeliefPoints
 from beliefjax.solving.upper.device.fixed_point import q_values
 from beliefjax.solving.upper.device.interpolation import PointIndex, Terms, interpolation_terms
 from beliefjax.solving.upper.device.matching import Match, belief_keys, compare, first_with_key
@@ -21,7 +22,6 @@ from beliefjax.solving.upper.device.tables import (
     Graph,
     GraphEdges,
     Nodes,
-    Points,
     Problem,
     indices,
     interpolate,
@@ -41,14 +41,14 @@ class Chunk(NamedTuple):
     row: Int[Array, " point"]
     """The node or the edge, or `NO_EDGE` for a point that comes from the host."""
     real: Bool[Array, " point"]
-    points: Points
+    points: BeliefPoints
     weight: Float[Array, " point"]
     """A node's occupancy, or an edge's discounted probability."""
     upper: Float[Array, " point"]
 
 
-def _points(nodes: Nodes, rows: Array) -> Points:
-    return Points(visible=gather(nodes.visible, rows), belief=gather(nodes.belief, rows))
+def _points(nodes: Nodes, rows: Array) -> BeliefPoints:
+    return BeliefPoints(visible=gather(nodes.visible, rows), belief=gather(nodes.belief, rows))
 
 
 @jit_small
@@ -59,7 +59,7 @@ def next_nodes(nodes: Nodes, queue: Queue, *, size: int) -> tuple[Chunk, Int[Arr
     chunk = Chunk(
         row=rows,
         real=real,
-        points=Points(visible=visible, belief=belief * real[:, None]),
+        points=BeliefPoints(visible=visible, belief=belief * real[:, None]),
         weight=gather(nodes.occupancy, rows) * real,
         upper=gather(nodes.upper, rows),
     )
@@ -72,7 +72,7 @@ def next_ends(
 ) -> tuple[Chunk, Int[Array, ""]]:
     """The posteriors of the next chunk of a queue of edges, and where the one after begins."""
     rows, real, first = queue.pop(size)
-    matrix = gather(jnp.asarray(model.branches.matrix), gather(graph.edges.branch, rows))
+    matrix = gather(model.branches.matrix, gather(graph.edges.branch, rows))
     # Edges that share a transition matrix and a node come together, and the padding comes last.
     _, matrix, rows, real = jax.lax.sort((~real, matrix, rows, real), num_keys=3)
     edges = jax.tree.map(lambda column: gather(column, rows), graph.edges)
@@ -83,7 +83,7 @@ def next_ends(
     chunk = Chunk(
         row=rows,
         real=real,
-        points=Points(visible=jnp.where(real, visible, 0), belief=belief),
+        points=BeliefPoints(visible=jnp.where(real, visible, 0), belief=belief),
         weight=model.discount * probability,
         upper=edges.upper(graph.nodes.upper),
     )
@@ -267,7 +267,7 @@ def _with_edges_of(
     problem: Problem,
     graph: Graph,
     node: Int[Array, " point"],
-    points: Points,
+    points: BeliefPoints,
     chosen: Bool[Array, "point action"],
 ) -> Graph:
     """The graph with an edge for each possible outcome of the chosen actions of these nodes."""
@@ -279,7 +279,7 @@ def _with_edges_of(
     possible = (probability >= jnp.finfo(probability.dtype).tiny) & (visible < model.first_final)
     slots = indices(probability.shape[1])
     branch = jnp.where(possible, model.first_branch(visible, jnp.int32(0)) + slots, 0)
-    action = gather(jnp.asarray(model.branches.action), branch)
+    action = gather(model.branches.action, branch)
     wanted = (possible & gather(chosen, indices(len(node))[:, None], action)).ravel()
 
     place = ranks(wanted)

@@ -8,9 +8,10 @@ from jaxtyping import Array, Float, Int
 
 from beliefjax.compute.arrays import einsum, gather
 from beliefjax.compute.program_cache import jit_small
+from beliefjax.solving.momdp.layout import BeliefPoints
 from beliefjax.solving.upper import lp_interpolation as lp
 from beliefjax.solving.upper.device.queues import rows_from
-from beliefjax.solving.upper.device.tables import DeviceBounds, Nodes, Points, indices
+from beliefjax.solving.upper.device.tables import DeviceBounds, Nodes, indices
 
 _PAGES = 16
 """The points are compared with the queries in so many parts, of which only some are needed."""
@@ -58,7 +59,7 @@ def interpolation_terms(
     bounds: DeviceBounds,
     index: PointIndex,
     beliefs: Float[Array, "node width"],
-    queries: Points,
+    queries: BeliefPoints,
 ) -> Terms:
     """Choose weights in float32, and bound the remainder in the beliefs' own precision."""
     floor = gather(index.floor, queries.visible)[:, None]

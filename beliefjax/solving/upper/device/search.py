@@ -7,7 +7,6 @@ Programs are compiled anew only when the capacity grows.
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import cast
 
 import jax
 import numpy as np
@@ -56,11 +55,6 @@ def _next_capacity(present: int, needed: int, bytes_each: int) -> int:
     return max(least, most)
 
 
-def _lower_values(lower: VectorSet, chunk: Chunk) -> Array:
-    """A set on the device answers points on the device there, without waiting."""
-    return cast(Array, lower.best(BeliefPoints._make(chunk.points)).value)
-
-
 class DeviceSearch:
     """As `HostSearch`, whose methods these are."""
 
@@ -93,7 +87,7 @@ class DeviceSearch:
         self._gap = gap
         self._refresh_index()
         for chunk in self._important_nodes(count):
-            values, nodes = _lower_values(lower, chunk), self._graph.nodes
+            values, nodes = lower.best(chunk.points).value, self._graph.nodes
             with signals_deferred():
                 nodes = nodes._replace(lower=expansion.raise_lower(nodes.lower, chunk, values))
                 self._graph = self._graph._replace(nodes=nodes)
@@ -101,7 +95,7 @@ class DeviceSearch:
         self._rank(expansion.rank_all_edges)
         queue, size = self._best_edges(count)
         for ends in self._ends(queue, size):
-            self._tighten(ends, _lower_values(lower, ends))
+            self._tighten(ends, lower.best(ends.points).value)
         self._rank(expansion.rank_examined_edges, queue)
 
     def expand(self, count: int, lower: VectorSet) -> None:
@@ -128,8 +122,7 @@ class DeviceSearch:
     def important_chunks(self, count: int) -> Iterator[WeightedPoints]:
         """The `count` nodes of greatest priority, on the device."""
         return (
-            WeightedPoints._make((BeliefPoints._make(chunk.points), chunk.weight))
-            for chunk in self._important_nodes(count)
+            WeightedPoints(chunk.points, chunk.weight) for chunk in self._important_nodes(count)
         )
 
     def summary(self) -> NodeSummary:
@@ -218,7 +211,7 @@ class DeviceSearch:
             columns = {
                 "row": np.full(size, NO_EDGE),
                 "real": np.arange(size) < count,
-                "points": tables.Points._make(map(partial(padded, size=size), points.take(rows))),
+                "points": jax.tree.map(partial(padded, size=size), points.take(rows)),
                 "weight": np.zeros(size),
                 "upper": padded(upper[rows], size),
             }
@@ -283,7 +276,7 @@ class DeviceSearch:
 
     @charged(lambda _, self, ends, *__, **___: work(calls=100, entries=ends.points.belief.size))
     def _add_nodes(self, ends: Chunk, lower: VectorSet, *, may_merge: bool) -> None:
-        values = _lower_values(lower, ends)
+        values = lower.best(ends.points).value
         with signals_deferred():
             self._graph = expansion.add_nodes(
                 self._problem, self._graph, ends, values, np.bool_(may_merge)

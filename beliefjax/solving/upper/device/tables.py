@@ -17,18 +17,12 @@ from beliefjax.solving.budget import reserve
 from beliefjax.solving.initial_bounds import InitialBounds
 from beliefjax.solving.momdp.block_model import BlockModel
 from beliefjax.solving.momdp.device_model import DeviceModel, expectations, to_device
+from beliefjax.solving.momdp.layout import BeliefPoints
 from beliefjax.solving.numerics.grouped_product import grouped_product
 from beliefjax.solving.upper.device.rounding import Allowances, backup_allowances, rounded_up
 from beliefjax.solving.upper.lp_interpolation import CANDIDATES
 
 _KEY_DIRECTIONS = 4
-
-
-class Points(NamedTuple):
-    """`BeliefPoints` on the device."""
-
-    visible: Int[Array, " point"]
-    belief: Float[Array, "point width"]
 
 
 class DeviceBounds(NamedTuple):
@@ -46,11 +40,11 @@ class DeviceBounds(NamedTuple):
         worst = -rounded_up(-bounds.worst, width)
         return DeviceBounds(*to_device((informed, worst, bounds.value_range)))
 
-    def upper_q_values(self, points: Points) -> Float[Array, "point action"]:
+    def upper_q_values(self, points: BeliefPoints) -> Float[Array, "point action"]:
         """An upper bound on Q*(b, a)."""
         return expectations(self.informed, points.visible, points.belief)
 
-    def upper(self, points: Points) -> Float[Array, " point"]:
+    def upper(self, points: BeliefPoints) -> Float[Array, " point"]:
         """An upper bound on V*(b)."""
         return self.upper_q_values(points).max(axis=1)
 
