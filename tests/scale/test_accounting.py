@@ -83,7 +83,7 @@ def test_the_host_s_float64_is_not_the_device_s():
     assert (account.launches, account.downloads) == ({"doubled": 1}, (1, 4000))
 
 
-@pytest.mark.parametrize("wide", [lambda: doubled(np.ones(3)), lambda: jnp.argmax(ONES)])
+@pytest.mark.parametrize("wide", [lambda: jnp.exp(np.ones(3)), lambda: jnp.argmax(ONES)])
 def test_64_bit_floats_and_indices_are_caught(wide):
     wide()
     with assuming(TPU), lowered() as programs:

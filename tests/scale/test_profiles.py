@@ -179,7 +179,7 @@ LINES = (
     "run two-stage-regime.toml --set resamples=20 --set folds=2 --set out=regime.npz",
     "recommend regime.npz data/trial.csv --id patient",
     "simulate engine --episodes 8 --steps 200 --until failed --out lives.csv",
-    "fit lives.csv --states 2 --channels temperature,pressure --restarts 1 --steps 3",
+    "fit lives.csv --states 2 --channels pressure=gaussian --restarts 1 --steps 3",
 )
 
 
