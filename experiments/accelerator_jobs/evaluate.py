@@ -1,11 +1,17 @@
-"""`evaluate` with its default settings, for three targets. A round is one pass over the log."""
+"""`evaluate` with its default settings, for three targets.
+
+The first round uploads the log, and the second is all the rest of the call.
+"""
 
 from collections.abc import Callable
+from unittest.mock import patch
 
 import numpy as np
 
 import beliefjax as bj
 from beliefjax.offline.data.log_checks import as_log
+from beliefjax.offline.data.targets import Target
+from beliefjax.offline.evaluator import Evaluator
 from beliefjax.offline.results import Evaluation
 from experiments.accelerator_jobs import Job, Run
 
@@ -27,8 +33,17 @@ def evaluation(episodes: int) -> Run:
     targets = {name: 0.8 * behaviour + 0.2 * rng.dirichlet(np.ones(4), 20) for name in "abc"}
     log = as_log(bj.simulate(model, 0, episodes, STEPS, bj.tabular_policy(behaviour)))
 
-    def run(_end_round: Callable[[], None]) -> dict[str, Evaluation]:
-        return bj.evaluate(log, targets, discount=DISCOUNT)
+    def run(end_round: Callable[[], None]) -> dict[str, Evaluation]:
+        evaluate = Evaluator.evaluate
+
+        # The round must end while the log is still on the device.
+        def as_a_round(evaluator: Evaluator, targets: list[Target]) -> list[Evaluation]:
+            evaluations = evaluate(evaluator, targets)
+            end_round()
+            return evaluations
+
+        with patch.object(Evaluator, "evaluate", as_a_round):
+            return bj.evaluate(log, targets, discount=DISCOUNT)
 
     return run
 
@@ -54,7 +69,7 @@ def jobs(tiny: bool) -> list[Job]:
             name=f"evaluate: {episodes:,} episodes of {STEPS} steps, 3 targets, 1,000 resamples",
             run=evaluation(episodes),
             agree=agree,
-            round_ends_with="_summarise_block",
+            round_ends_with="_gathered",
             smaller=evaluation(fewer),
         )
     ]
