@@ -31,7 +31,7 @@ def fit(data: list[np.ndarray], restarts: int, end_round: Callable[[], None]) ->
 
 
 def jobs(tiny: bool) -> list[Job]:
-    episodes, steps, restarts = (40, 40, 2) if tiny else (2000, 200, 16)
+    episodes, steps, restarts = (40, 40, 2) if tiny else (1000, 80, 4)
     data = sequences(episodes, steps)
     return [
         Job(

@@ -43,6 +43,9 @@ def test_a_device_reaches_the_hosts_optimum(device, channels, options):
     assert took_compiled_loop(programs)
     if not device.has_float64:
         assert_32_bit(programs)
+    with assuming(device), jax.enable_x64(device.has_float64), lowered() as programs:
+        bj.fit(log, 2, restarts=4, seed=1, **options)
+    assert not took_compiled_loop(programs), "another seed compiled it again"
     assert fitted.converged
     assert_allclose(fitted.log_likelihood, expected.log_likelihood, atol=1e-3, rtol=0)
     assert_allclose(fitted.parameters["u.mean"], expected.parameters["u.mean"], atol=0.01)

@@ -173,9 +173,9 @@ def _fast_gradient(residuals: _Residuals, weights: Array) -> tuple[Gradient, Boo
         return jax.tree.map(jnp.add, total, on_operator), (*by_row, trusted)
 
     rows = (scaled_start, start.mantissa != 0, steps, weights)
-    pieces = chunks.split(rows, histories_at_once(operator, steps))
-    on_operator, by_row = jax.lax.scan(add_chunk, jax.tree.map(jnp.zeros_like, operator), pieces)
-    on_start, on_measurement, trusted = chunks.join(by_row, len(weights))
+    on_operator, (on_start, on_measurement, trusted) = chunks.scan_chunks(
+        add_chunk, jax.tree.map(jnp.zeros_like, operator), rows, histories_at_once(operator, steps)
+    )
     gradient = Gradient(on_operator, pullback(saturate(on_start))[0], on_measurement)
     return jax.tree.map(lambda leaf: leaf * size, gradient), trusted
 

@@ -6,9 +6,11 @@ into a gradient, a preconditioner and an EM step in closed form. Those are writt
 with which a small fit compiles nothing, and for JAX.
 """
 
+import hashlib
 import math
+import pickle
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -70,6 +72,18 @@ class MeasuredFamily:
     """The initial model's point."""
     fixed: Bool[np.ndarray, " entry"] | None = None
     """The entries that keep their initial values."""
+
+    @cached_property
+    def _digest(self) -> bytes:
+        content = [getattr(self, field.name) for field in fields(self)]
+        return hashlib.sha256(pickle.dumps(content)).digest()
+
+    def __eq__(self, other: object) -> bool:
+        """By content, so that another fit to the same log finds its programs compiled."""
+        return isinstance(other, MeasuredFamily) and self._digest == other._digest
+
+    def __hash__(self) -> int:
+        return hash(self._digest)
 
     @property
     def states(self) -> int:
