@@ -17,8 +17,8 @@ slow = pytest.mark.slow
 FRAME = table([60, 90, 50], gaps=0.05)
 
 
-def took_compiled_loop(programs):
-    return any("take_steps" in program.name for program in programs)
+def compiled_loops(programs):
+    return sum("take_steps" in program.name for program in programs)
 
 
 @pytest.mark.parametrize(
@@ -40,12 +40,10 @@ def test_a_device_reaches_the_hosts_optimum(device, channels, options):
     expected = bj.fit(log, 2, restarts=4, **options | {"optimizer": None})
     with assuming(device), jax.enable_x64(device.has_float64), lowered() as programs:
         fitted = bj.fit(log, 2, restarts=4, **options)
-    assert took_compiled_loop(programs)
+        bj.fit(log, 2, restarts=4, seed=1, **options)
+    assert compiled_loops(programs) == 1
     if not device.has_float64:
         assert_32_bit(programs)
-    with assuming(device), jax.enable_x64(device.has_float64), lowered() as programs:
-        bj.fit(log, 2, restarts=4, seed=1, **options)
-    assert not took_compiled_loop(programs), "another seed compiled it again"
     assert fitted.converged
     assert_allclose(fitted.log_likelihood, expected.log_likelihood, atol=1e-3, rtol=0)
     assert_allclose(fitted.parameters["u.mean"], expected.parameters["u.mean"], atol=0.01)
@@ -57,7 +55,7 @@ def test_a_log_that_float32_cannot_hold_stays_on_the_host():
     expected = bj.fit(values, 2, channels="gaussian", restarts=2)
     with assuming(TPU), jax.enable_x64(False), lowered() as programs:
         fitted = bj.fit(values, 2, channels="gaussian", restarts=2)
-    assert not took_compiled_loop(programs)
+    assert not compiled_loops(programs)
     assert_allclose(fitted.log_likelihood, expected.log_likelihood, atol=1e-3, rtol=0)
 
 

@@ -101,7 +101,9 @@ class LogChain(NamedTuple):
         """As for a `MixingChain`."""
         return logs
 
-    to_logs = from_logs
+    def to_logs(self, belief: ByState) -> ByState:
+        """As for a `MixingChain`."""
+        return belief
 
     def _sources(self, belief: ByState, move: PyTree) -> tuple[ByMove, ByState]:
         """α(s) T(s, s') as a share of the greatest for that s', and the logarithm of that one."""

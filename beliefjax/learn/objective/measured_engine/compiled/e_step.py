@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from beliefjax.compute.arrays import gather
+from beliefjax.compute.arrays import NDArray, gather
 from beliefjax.compute.profile import profile
 from beliefjax.compute.ragged import ranges
 from beliefjax.data.log import Log
@@ -37,8 +37,8 @@ _LARGEST_IN_FLOAT32 = 2**24
 class _ByContext(NamedTuple):
     """A chunk's rows in one group for each context, padded with blank rows to one size."""
 
-    rows: Int[Array, "context member"]
-    place: Int[Array, " row"]
+    rows: Int[Any, "context member"]
+    place: Int[Any, " row"]
     """The inverse of `rows`, as an index into all its entries."""
 
 
@@ -68,7 +68,7 @@ class CompiledEngine:
     segments: int = field(metadata={"static": True})
     points_at_once: int = field(metadata={"static": True})
 
-    def __call__(self, points: Float[Array, "point entry"]) -> Expectations:
+    def __call__(self, points: Float[NDArray, "point entry"]) -> Expectations:
         """The E-step at each point. It takes only as many at once as memory allows."""
         count = len(points)
         size = max(n for n in range(1, min(count, self.points_at_once) + 1) if count % n == 0)
@@ -142,7 +142,7 @@ def _grouped(context: Int[np.ndarray, "chunk row"], contexts: int) -> _ByContext
     group, member = ranges(np.zeros_like(sizes), sizes)
     rows, place = np.full((len(sizes), sizes.max()), size), np.empty(len(keys), int)
     rows[group, member], place[order] = order % size, group % contexts * sizes.max() + member
-    return _ByContext(rows.reshape(count, contexts, -1), place.reshape(count, size))  # type: ignore[arg-type]
+    return _ByContext(rows.reshape(count, contexts, -1), place.reshape(count, size))
 
 
 def _narrowed(leaf: np.ndarray) -> np.ndarray:
@@ -178,7 +178,7 @@ def _of_chunk(family: MeasuredFamily, blocks: Blocks, segments: int, chunk: _Chu
         "transition": on_transition,
         **emission_statistics(posterior[:, : family.states]),
     }
-    return Expectations(values=values, statistics=statistics)
+    return Expectations(values=values, statistics=statistics)  # type: ignore[arg-type]
 
 
 def _emissions(
