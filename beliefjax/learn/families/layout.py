@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -98,12 +98,12 @@ class TableLayout:
         """The index of each row's first entry."""
         return np.cumsum(self.row_lengths) - self.row_lengths
 
-    def row_sums(self, values: AnyArray) -> AnyArray:
+    def row_sums(self, values: NDArray) -> Any:
         """For each entry, the sum of `values` over its row."""
         if isinstance(values, np.ndarray):
             sums = np.add.reduceat(values, self.row_starts, axis=-1)
             return sums.repeat(self.row_lengths, axis=-1)
-        tables = self.split(values)
+        tables: dict[str, jax.Array] = self.split(values)
         for name, table in tables.items():
             drawn_axes = tuple(range(-len(AXES[name].drawn), 0))
             tables[name] = jnp.broadcast_to(table.sum(drawn_axes, keepdims=True), table.shape)

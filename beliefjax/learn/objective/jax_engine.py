@@ -107,7 +107,7 @@ class TraceableLikelihood:
         def add(total: PyTree, batch: Batch | RowBatch) -> tuple[PyTree, None]:
             return tree_add(total, _values_and_gradients.function(points, self.family, batch)), None
 
-        total = (jnp.zeros_like(points[:, 0]), jnp.zeros_like(points))
+        total: PyTree = (jnp.zeros_like(points[:, 0]), jnp.zeros_like(points))
         for _, group in groupby(self.batches, signature):
             first, *others = group
             if others:

@@ -135,7 +135,7 @@ class Likelihood:
         return compiled_engine(self.family, self.data.log)
 
     @property
-    def on_device(self) -> Callable[[Points], Evaluation | Expectations]:
+    def on_device(self) -> Callable[..., Evaluation | Expectations]:
         """The E-step of a compiled loop: a pytree, for `device_put` in the device's precision."""
         if isinstance(self.family, MeasuredFamily):
             return self._compiled_engine
@@ -148,7 +148,9 @@ class Likelihood:
         if isinstance(self.family, MeasuredFamily):
             # Its E-step is a few large matrix products, at which XLA does not beat NumPy on a CPU.
             return profile().is_accelerator
-        numpy_seconds = self._numpy_engine and self._numpy_engine.seconds_per_point_in_search
+        numpy_seconds = (
+            self._numpy_engine.seconds_per_point_in_search if self._numpy_engine else None
+        )
         return routing.prefers_compiled_loop(self.workload, numpy_seconds, evaluations)
 
     @cached_property
@@ -158,7 +160,7 @@ class Likelihood:
         if isinstance(family, MeasuredFamily):
             return routing.Workload.of(family.states, self.data)
         layout = family.layout if isinstance(family, TabularFamily) else self.layout
-        return routing.Workload.of(layout and layout.sizes.states, self.data)
+        return routing.Workload.of(layout.sizes.states if layout else None, self.data)
 
     @cached_property
     def _jax_engine(self) -> JaxEngine:

@@ -38,7 +38,7 @@ class Posterior:
     """
 
     family: Family
-    e_step: Callable[[Points], Any]
+    e_step: Callable[..., Any]
     """The log-likelihood, with its gradient (`Evaluation`) or its statistics (`Expectations`)."""
     likelihood_weight: float = 1.0
     extra_term: Differentiable | None = None
@@ -52,7 +52,7 @@ class Posterior:
             assert isinstance(self.family, MeasuredFamily)
             gradients = self.family.ascent(points, result.statistics).gradients
         values, gradients = self.likelihood_weight * values, self.likelihood_weight * gradients
-        for term in filter(None, (self.has_prior and self.log_prior, self.extra_term)):
+        for term in filter(None, (self.log_prior if self.has_prior else None, self.extra_term)):
             added = term(points)
             values, gradients = values + added.values, gradients + added.gradients
         finite = xp.isfinite(values) & xp.isfinite(gradients).all(axis=1)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +23,7 @@ from beliefjax.errors import InputError
 from beliefjax.learn.families import Family
 from beliefjax.learn.objective import routing
 from beliefjax.learn.objective.minibatches import Minibatches
-from beliefjax.learn.objective.posterior import Objective
+from beliefjax.learn.objective.posterior import Objective, Posterior
 from beliefjax.learn.optimisers.convergence import WINDOW, check_convergence
 from beliefjax.learn.optimisers.coordinates import Coordinates, SquareRoots, coordinates_for
 from beliefjax.learn.optimisers.em import em
@@ -69,7 +70,7 @@ class Ascent:
             with np.errstate(all="ignore"):
                 is_running = step.running(standing, self.controls, loop.method)
                 verdict = check_convergence(standing, self.controls.tolerance, self.controls.window)
-                values = standing.values.astype(float) - standing.penalties
+                values = np.asarray(standing.values, float) - np.asarray(standing.penalties)
                 progress = Progress(
                     points=np.asarray(
                         loop.coordinates.to_points(standing.parameters.astype(float))
@@ -78,7 +79,7 @@ class Ascent:
                     converged=np.asarray(verdict.converged),
                     state=state,
                     steps=steps,
-                    recent_values=values[:, None] + standing.recent,
+                    recent_values=values[:, None] + np.asarray(standing.recent),
                 )
             yield progress
             if steps >= max_steps or not is_running.any():
@@ -142,7 +143,12 @@ class Optimisers:
         rows = self._capacity(runs, entries) if is_compiled else runs
         history = int(np.clip(_history_entries() // (rows * entries), _MIN_HISTORY, MAX_HISTORY))
         coordinates = coordinates_for(objective, own_optimiser=True)
-        method = _own_method(type(coordinates), coordinates.max_step, history)
+        method = _own_method(
+            coordinates.max_step,
+            history,
+            rescales=isinstance(coordinates, SquareRoots),
+            with_em=coordinates.has_m_step,
+        )
         if not is_compiled:
             posterior = objective.posterior
             return HostLoop(
@@ -234,8 +240,8 @@ def lbfgs_on_host(function: Differentiable, *, tolerance: float, max_step: float
     """L-BFGS for any function of NumPy's points, with no preconditioner."""
     loop = HostLoop(
         coordinates=Coordinates(family=None, events=1.0),
-        method=_own_method(Coordinates, max_step, MAX_HISTORY),
-        posterior_at=lambda _: function,
+        method=_own_method(max_step, MAX_HISTORY, rescales=False, with_em=False),
+        posterior_at=lambda _: cast(Posterior, function),  # These coordinates only call it.
     )
     return Ascent(lambda *_: loop, Controls(tolerance=tolerance, choice=_LBFGS))
 
@@ -248,10 +254,10 @@ def default_optimizer(steps: int) -> optax.GradientTransformation:
 
 
 @cache
-def _own_method(kind: type[Coordinates], max_step: float, history_size: int) -> Method:
+def _own_method(max_step: float, history_size: int, *, rescales: bool, with_em: bool) -> Method:
     """L-BFGS, and EM too for a family that has an M-step."""
-    choices = [lbfgs(max_step, history_size, rescales=kind is SquareRoots)]
-    if kind.has_m_step:
+    choices = [lbfgs(max_step, history_size, rescales=rescales)]
+    if with_em:
         choices.append(em())
     return Method(transformation=step.one_of(*choices), is_own=True)
 

@@ -76,6 +76,7 @@ def check_convergence(standing: Standing, tolerance: float, window: int = WINDOW
 
 def is_accelerating(standing: Standing) -> Bool[NDArray, ""]:
     """Whether every run gains more and more, as all do while a learning rate is warming up."""
-    finite = array_namespace(standing.values).isfinite(standing.values)
+    xp = array_namespace(standing.values)
+    finite = xp.isfinite(standing.values)
     first, middle, last = (standing.recent[:, step] for step in (0, WINDOW // 2, WINDOW))
-    return finite.any() & ((last - middle > abs(middle - first)) | ~finite).all()
+    return finite.any() & ((last - middle > xp.abs(middle - first)) | ~finite).all()

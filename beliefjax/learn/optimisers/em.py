@@ -17,6 +17,7 @@ import jax
 import optax
 from jaxtyping import PyTree
 
+from beliefjax.compute.arrays import array_namespace
 from beliefjax.compute.chunks import AnyArray
 from beliefjax.learn.families.tabular import TabularFamily
 
@@ -42,7 +43,7 @@ def em() -> optax.GradientTransformationExtraArgs:
 
 def expected_counts(points: AnyArray, gradients: AnyArray) -> AnyArray:
     """The E-step: how often each entry was used, in expectation over the hidden states."""
-    return points * gradients
+    return array_namespace(points).multiply(points, gradients)
 
 
 def expected_visits(family: TabularFamily, points: AnyArray, gradients: AnyArray) -> AnyArray:

@@ -236,7 +236,7 @@ def _gamma(state: LbfgsState, precondition: Callable[[Vector], Vector]) -> Scala
     return xp.where(is_pair, s_dot_y / xp.where(is_pair, _dot(y, precondition(y)), 1), state.gamma)
 
 
-def _as_vector(tree: PyTree) -> tuple[Vector, Callable[[Vector], PyTree]]:
+def _as_vector(tree: PyTree) -> tuple[Vector, Callable[[Any], PyTree]]:
     """The entries along the last axis, and the way back."""
     if isinstance(tree, np.ndarray):
         return tree, lambda vector: vector
@@ -254,4 +254,4 @@ def _dot(left: Vector, right: Vector) -> Scalar:
 
 
 def _max_norm(vector: Vector) -> Scalar:
-    return abs(vector).max(axis=-1, keepdims=True)
+    return array_namespace(vector).abs(vector).max(axis=-1, keepdims=True)

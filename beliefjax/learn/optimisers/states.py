@@ -4,7 +4,7 @@ Every array in a state has a row for each run, so that successive halving can dr
 """
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -13,7 +13,8 @@ from jaxtyping import Bool, Float, Int, PyTree
 from beliefjax.compute.arrays import NDArray
 from beliefjax.learn.points import Points, Values
 
-Vectors = Float[NDArray, "run entry"]
+Vectors = Float[Any, "run entry"]
+"""NumPy's in the host's loop and JAX's in the compiled one. A function returns the same kind."""
 Scalars = Float[NDArray, " run"]
 
 

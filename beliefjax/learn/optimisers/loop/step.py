@@ -96,7 +96,7 @@ def recorded(runs: Runs, local: LocalModel, coordinates: Coordinates, method: Me
         return after
     # An optimiser may skip an update, as when it accumulates gradients. Such a step shows nothing
     # about convergence, unless the gradient left nowhere to go.
-    has_slope = abs(local.gradients).max(axis=1) > _NEGLIGIBLE_GRADIENT * coordinates.events
+    has_slope = xp.abs(local.gradients).max(axis=1) > _NEGLIGIBLE_GRADIENT * coordinates.events
     was_skipped = (moves == 0).all(axis=1) & has_slope & xp.isfinite(before.values)
     return _where(was_skipped, after._replace(recent=before.recent), after)
 
