@@ -13,6 +13,7 @@ from beliefjax.app.arguments.paths import PathResolver
 from beliefjax.app.execution import command_for
 from beliefjax.app.studies.references import OUTPUTS, READING_KEYS, Reference
 from beliefjax.app.studies.study_config import StudyConfig
+from beliefjax.compute.profile import profile
 from beliefjax.data.files import STANDARD_INPUT
 from beliefjax.data.subsets import Fold, Subset
 from beliefjax.errors import InputError, located
@@ -232,7 +233,10 @@ class Study:
         """One task's table: its defaults and its keys as written, less those that cases vary."""
         config, kind = self.config, self.config.kinds[job.name]
         arguments = task_adapter(kind).dump_python(job.task(""), exclude_none=True)
-        left_out = (*_STANDALONE_KEYS, *tasks.OUTPUT_KEYS, "dtype")
+        left_out = (*_STANDALONE_KEYS, *tasks.OUTPUT_KEYS)
+        if not profile().has_float64:
+            # Written out, the default would ask for the host.
+            arguments.pop("dtype", None)
         table = {"task": kind} | {key: arguments[key] for key in arguments if key not in left_out}
         for key, value in written_keys.items():
             table[key] = value if key in tasks.OUTPUT_KEYS else self._with_absolute_paths(value)
