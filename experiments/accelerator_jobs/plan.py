@@ -44,9 +44,10 @@ def jobs(tiny: bool) -> list[Job]:
             smaller=run(8192, f"random:{STATES},2,8", 3, 0),
         ),
         Job(
-            "plan, one decision before 20,000 vectors",
-            run(256, name, 1, 20_000),
+            "plan, one decision before 30,000 vectors",
+            run(256, name, 1, 30_000),
             agree,
-            smaller=run(256, name, 1, 1_000),
+            # With fewer it would not pay to merge equal beliefs, which fetches each batch once.
+            smaller=run(256, name, 1, 12_000),
         ),
     ]
