@@ -93,7 +93,7 @@ def test_each_fast_forward_pass_and_its_gradient(name, reference, monkeypatch):
 def test_the_scaled_smoother(reference):
     @jax.jit
     def both(operator, start, steps):
-        trace = scaled.forward(operator, start, steps, keep=lambda trace, _: trace).kept
+        trace = scaled.traced_forward(operator, start, steps).kept
         fast, _ = bayes.condition(scaled.smoothed(operator, steps, trace))
         return fast, forward_backward.smoothed(operator, start, steps)
 

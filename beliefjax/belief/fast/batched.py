@@ -95,9 +95,9 @@ def _scaled_pass(
     start: ExtendedFloat,
     steps: Steps,
     exact: Exact,
-    keep: Callable[[scaled.Trace, Array], PyTree] | None = None,
+    forward: Callable[[Operator, ExtendedFloat, Steps], scaled.Forward] = scaled.forward,
 ) -> _Pass:
-    fast = scaled.forward(table.operator, start, table.encode(operator, steps), keep)
+    fast = forward(table.operator, start, table.encode(operator, steps))
     untrusted = fast.may_underflow
     if exact == Exact.LIKELIHOOD:
         untrusted &= ~_underflow_is_negligible(operator, fast, steps.shape[1])
@@ -111,7 +111,7 @@ def _scaled_pass(
 def _traced_pass(
     operator: Operator, table: KGramTable, start: ExtendedFloat, steps: Steps, exact: Exact
 ) -> _Pass:
-    return _scaled_pass(operator, table, start, steps, exact, keep=lambda trace, _: trace)
+    return _scaled_pass(operator, table, start, steps, exact, scaled.traced_forward)
 
 
 def forward_without_vjp(
@@ -122,8 +122,9 @@ def forward_without_vjp(
     counts_steps = exact == Exact.IMPOSSIBLE_STEP and table.k == 1
 
     def run(chunk: tuple[ExtendedFloat, Steps]) -> tuple[Final, Array]:
-        is_possible = (lambda _, alpha: row_sums(alpha) != 0) if counts_steps else None
-        fast, untrusted = _scaled_pass(operator, table, *chunk, exact, is_possible)
+        is_possible = (lambda alpha: row_sums(alpha) != 0) if counts_steps else None
+        keeping = partial(scaled.forward, keep=is_possible)
+        fast, untrusted = _scaled_pass(operator, table, *chunk, exact, keeping)
         if counts_steps:
             possible = fast.kept.sum(axis=0, dtype=jnp.int32)
         else:

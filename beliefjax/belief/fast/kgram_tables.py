@@ -22,7 +22,7 @@ from beliefjax.model.emissions import CategoricalEmission
 from beliefjax.model.matrices.dense import Dense
 from beliefjax.model.operator import Operator, Steps
 
-_MAX_ENTRIES = 2**18
+_MAX_ENTRIES = 2**21
 _GREATEST_K = 8
 
 
@@ -44,7 +44,7 @@ def best_k(operator: Operator, steps: Steps, *, gradient: bool) -> int:
         table_cost = (
             0 if k == 1 else 20_000 + 12 * kgrams * states * elementwise(states, kgrams * states)
         )
-        costs[k] = table_cost + step_cost * batch * (-(-length // k) + 1)
+        costs[k] = (3 if gradient else 1) * table_cost + step_cost * batch * (-(-length // k) + 1)
     return min(costs, key=costs.__getitem__)
 
 

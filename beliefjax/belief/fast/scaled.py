@@ -9,6 +9,7 @@ And the forward pass reports each history in which a state may still have underf
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -51,7 +52,7 @@ class Forward(NamedTuple):
     may_underflow: Bool[Array, " batch"]
     """The histories in which a state may have been lost, and whose results cannot be trusted."""
     kept: PyTree
-    """What `keep` chose at each time, stacked."""
+    """What was kept of each time, stacked."""
 
     @property
     def alpha(self) -> ExtendedFloat:
@@ -119,15 +120,23 @@ class _Scale(NamedTuple):
     may_underflow: Bool[Array, " batch"]
 
 
-def forward(
-    operator: Operator,
-    start: ExtendedFloat,
-    steps: Steps,
-    keep: Callable[[Trace, Array], PyTree] | None = None,
-) -> Forward:
-    """Push `start` through every step. `keep` picks what to stack at each of the T + 1 times."""
-    dtype, shrinkage = start.mantissa.dtype, _shrinkage(operator)
-    target = headroom(dtype)
+def _initial(start: ExtendedFloat) -> tuple[Float[Array, "batch state"], _Scale]:
+    first, exponent = start.aligned(headroom(start.mantissa.dtype))
+    return first, _Scale(exponent, any_of((start.mantissa != 0) & (first == 0), axis=1))
+
+
+def _schedule(steps: Steps, shrinkage: _Shrinkage, idle: int) -> tuple[Steps, Bool[Array, " time"]]:
+    """The steps by time, then some `idle` ones; and before which of them α is rescaled."""
+    times = jnp.arange(steps.shape[1] + idle, dtype=jnp.int32)
+    is_due = (jax.lax.rem(times, shrinkage.period) == 0) & (times < steps.shape[1])
+    return (steps.padded(0, idle) if idle else steps).time_major(), is_due
+
+
+def _predict(
+    operator: Operator, shrinkage: _Shrinkage, alpha: Array, scale: _Scale, step: Steps, due: Array
+) -> tuple[Trace, _Scale]:
+    """The first half of a step: the product with its matrix, rescaled if that is due."""
+    target = headroom(alpha.dtype)
 
     def rescale(alpha: Array, scale: _Scale) -> tuple[Array, _Scale]:
         shift = jnp.minimum(target - exponent_of(row_sums(alpha)), 2 * target - 1)
@@ -137,27 +146,56 @@ def forward(
             lambda: scale.may_underflow,
         )
         exponent = jnp.maximum(scale.exponent - shift, LOWEST)
-        return power_of_two(shift, dtype), _Scale(exponent, may_underflow)
+        return power_of_two(shift, alpha.dtype), _Scale(exponent, may_underflow)
 
     def leave(alpha: Array, scale: _Scale) -> tuple[Array, _Scale]:
-        return jnp.ones(len(alpha), dtype), scale
+        return jnp.ones(len(alpha), alpha.dtype), scale
+
+    factor, scale = branch(
+        any_across_vmap(due), rescale, leave, jax.lax.stop_gradient(alpha), scale
+    )
+    return Trace(operator.predict(step, alpha) * factor[:, None], factor), scale
+
+
+def forward(
+    operator: Operator,
+    start: ExtendedFloat,
+    steps: Steps,
+    keep: Callable[[Array], PyTree] | None = None,
+) -> Forward:
+    """Push `start` through every step, and stack `keep` of the scaled α at the T + 1 times."""
+    shrinkage = _shrinkage(operator)
 
     def advance(
         carry: tuple[Array, _Scale], inputs: tuple[Steps, Array]
     ) -> tuple[tuple[Array, _Scale], PyTree]:
-        (alpha, scale), (step, time) = carry, inputs
-        is_due = any_across_vmap(jax.lax.rem(time, shrinkage.period) == 0)
-        factor, scale = branch(is_due, rescale, leave, jax.lax.stop_gradient(alpha), scale)
-        predicted = operator.predict(step, alpha) * factor[:, None]
-        alpha = predicted * operator.likelihoods(step)
-        return (alpha, scale), keep and keep(Trace(predicted, factor), alpha)
+        (alpha, scale), (step, due) = carry, inputs
+        (predicted, _), scale = _predict(operator, shrinkage, alpha, scale, step, due)
+        return (predicted * operator.likelihoods(step), scale), keep and keep(alpha)
 
-    first, exponent = start.aligned(target)
-    is_lost = ((start.mantissa != 0) & (first == 0)).any(axis=1)
-    # Time 0 is reached by an idle step.
-    steps = steps.padded(1, 0) if keep else steps
-    inputs = steps.time_major(), jnp.arange(steps.shape[1], dtype=jnp.int32)
-    (last, scale), kept = jax.lax.scan(advance, (first, _Scale(exponent, is_lost)), inputs)
+    inputs = _schedule(steps, shrinkage, idle=keep is not None)
+    (last, scale), kept = jax.lax.scan(advance, _initial(start), inputs)
+    return Forward(last, scale.exponent, scale.may_underflow & ~shrinkage.is_mixing, kept)
+
+
+def traced_forward(operator: Operator, start: ExtendedFloat, steps: Steps) -> Forward:
+    """`forward`, which keeps the `Trace` of the T + 1 times.
+
+    Its loop turns over after the matrix product. XLA would otherwise repeat the product for each
+    use of it.
+    """
+    shrinkage = _shrinkage(operator)
+
+    def advance(
+        carry: tuple[Steps, Trace, _Scale], inputs: tuple[Steps, Array]
+    ) -> tuple[tuple[Steps, Trace, _Scale], Trace]:
+        (step, trace, scale), (next_step, due) = carry, inputs
+        alpha = trace.predicted * operator.likelihoods(step)
+        return (next_step, *_predict(operator, shrinkage, alpha, scale, next_step, due)), trace
+
+    first, scale = _initial(start)
+    initial = steps.idle_step(), Trace(first, jnp.ones(len(first), first.dtype)), scale
+    (_, (last, _), scale), kept = jax.lax.scan(advance, initial, _schedule(steps, shrinkage, 1))
     return Forward(last, scale.exponent, scale.may_underflow & ~shrinkage.is_mixing, kept)
 
 
@@ -165,13 +203,12 @@ class _Time(NamedTuple):
     """All that the backward pass knows at time t."""
 
     step: Steps
-    """The step that arrives at t."""
+    """The step that arrives at t. At time 0 it is idle."""
+    alpha_before: Float[Array, "batch state"]
     predicted: Float[Array, "batch state"]
-    alpha: Float[Array, "batch state"]
     beta: Float[Array, "batch state"]
-    next_step: Steps
-    next_weighted: Float[Array, "batch state"]
-    """β_{t+1} times that time's likelihoods and scale factor."""
+    weighted: Float[Array, "batch state"]
+    """β_t times this time's likelihoods and scale factor."""
 
 
 def _fold_backward(
@@ -183,20 +220,23 @@ def _fold_backward(
     total: Total,
 ) -> tuple[Float[Array, "batch state"], Total, PyTree]:
     """Scan `visit` from time T down to 0. Gives β_0, the total, and what `visit` stacked."""
-    transposed = operator.transposed()
+    transposed, by_time = operator.transposed(), (steps.padded(1, 0).time_major(), trace)
 
-    def retreat(
-        carry: tuple[Steps, Array, Total], inputs: tuple[Steps, Trace]
-    ) -> tuple[tuple[Steps, Array, Total], PyTree]:
-        (next_step, next_weighted, total), (step, (predicted, factor)) = carry, inputs
-        beta, likelihoods = transposed.predict(next_step, next_weighted), operator.likelihoods(step)
-        alpha = predicted * likelihoods
-        total, kept = visit(total, _Time(step, predicted, alpha, beta, next_step, next_weighted))
+    def at(time: Array) -> tuple[Steps, Trace]:
+        index = partial(jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+        return jax.tree.map(lambda leaf: index(leaf, time), by_time)
+
+    def retreat(carry: tuple[Array, Total], time: Array) -> tuple[tuple[Array, Total], PyTree]:
+        (beta, total), (step, (predicted, factor)) = carry, at(time)
+        step_before, before = at(jnp.maximum(time - 1, 0))
+        alpha_before = before.predicted * operator.likelihoods(step_before)
         # Only a state that is ruled out can saturate, and it passes nothing to one that is not.
-        return (step, saturate(beta * likelihoods * factor[:, None]), total), kept
+        weighted = saturate(beta * operator.likelihoods(step) * factor[:, None])
+        total, kept = visit(total, _Time(step, alpha_before, predicted, beta, weighted))
+        return (transposed.predict(step, weighted), total), kept
 
-    last, inputs = (steps.idle_step(), last_beta, total), (steps.padded(1, 0).time_major(), trace)
-    (_, first_beta, total), kept = jax.lax.scan(retreat, last, inputs, reverse=True)
+    times = jnp.arange(len(trace.factor), dtype=jnp.int32)
+    (first_beta, total), kept = jax.lax.scan(retreat, (last_beta, total), times, reverse=True)
     return first_beta, total, kept
 
 
@@ -227,7 +267,7 @@ def vjp(
 
     def add_time(total: _BlockedSum, time: _Time) -> tuple[_BlockedSum, None]:
         recent = operator.add_matrix_gradient(
-            total.recent, time.next_step, time.alpha, time.next_weighted
+            total.recent, time.step, time.alpha_before, time.weighted
         )
         recent = operator.add_emission_gradient(recent, time.step, time.predicted * time.beta)
         due = total.times % period == 0
@@ -256,7 +296,7 @@ def smoothed(operator: Operator, steps: Steps, trace: Trace) -> Float[Array, "ba
     """α_t β_t, which is P(state at t | the whole history) but for a factor."""
 
     def weigh(_: None, time: _Time) -> tuple[None, Array]:
-        return None, time.alpha * time.beta
+        return None, time.predicted * operator.likelihoods(time.step) * time.beta
 
     last_beta = jnp.full_like(trace.predicted[0], 2.0 ** -headroom(trace.factor.dtype))
     _, _, weights = _fold_backward(operator, steps, trace, last_beta, weigh, None)

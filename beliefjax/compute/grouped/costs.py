@@ -1,5 +1,7 @@
 """What the estimates of the routes' costs share, in nanoseconds a row."""
 
+from typing import NamedTuple
+
 from beliefjax.compute.grouped.tiles import PaddedTiles, height_in_turn
 from beliefjax.compute.profile import profile
 
@@ -24,24 +26,36 @@ def elementwise(size: int, batch: int) -> float:
     return 4 + 0.6 * size + 500 / batch
 
 
-def _sorting(count: int, batch: int) -> float:
-    return 6 + 0.2 * count + 5000 / batch
+class TileRates(NamedTuple):
+    """What a route over tiles costs on a CPU, besides sorting."""
+
+    tile: float
+    entry: float
+    """Of a tile's rows."""
+    multiply_add: float
+    matrix_entry: float
+    """Of a tile's copy of its matrix."""
+
+    def cost(self, count: int, size: int, batch: int, tiles: float, height: int) -> float:
+        """With so many tiles of this height."""
+        each = self.tile + height * size * (self.entry + size * self.multiply_add)
+        sorting = 10 + 0.5 * count + 5000 / batch
+        return sorting + (each + size**2 * self.matrix_entry) * tiles / batch
+
+    def padded(self, count: int, size: int, batch: int) -> float:
+        """For one product over all tiles."""
+        return self.cost(count, size, batch, *PaddedTiles.shape(batch, count))
+
+    def in_turn(self, count: int, size: int, batch: int) -> float:
+        """For a loop over the tiles in use."""
+        height = height_in_turn(batch, count)
+        tiles = min(max(count, batch / height + count / 4), batch)
+        return self.cost(count, size, batch, tiles, height)
 
 
-def padded_tiles(count: int, size: int, batch: int) -> float:
+def padded_tiles_on_accelerator(count: int, size: int, batch: int) -> float:
     """Sorting, the products of all tiles, and a copy of each tile's matrix."""
     tiles, height = PaddedTiles.shape(batch, count)
-    if profile().is_accelerator:
-        slots, copied = tiles * height / batch, tiles * size**2 / batch
-        entries = count / 8 + 2 * copied + 3 * slots * size
-        return on_accelerator(batch, 12, entries, 8 + (slots + 1) * size, slots * size**2)
-    each = 300 + height * size * (1.2 + size * 0.8 * MULTIPLY_ADD) + size**2 * 0.25
-    return _sorting(count, batch) + each * tiles / batch
-
-
-def tiles_in_turn(count: int, size: int, batch: int) -> float:
-    """Sorting, and for each tile in use a turn of a loop, a product and a copy of a matrix."""
-    height = height_in_turn(batch, count)
-    tiles = min(max(count, batch / height + count / 4), batch)
-    each = 8000 + height * size * (1.4 + size * 0.7 * MULTIPLY_ADD) + size**2 * 0.15
-    return _sorting(count, batch) + each * tiles / batch
+    slots, copied = tiles * height / batch, tiles * size**2 / batch
+    entries = count / 8 + 2 * copied + 3 * slots * size
+    return on_accelerator(batch, 12, entries, 8 + (slots + 1) * size, slots * size**2)

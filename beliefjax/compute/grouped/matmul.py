@@ -9,14 +9,14 @@ from jaxtyping import Array, Bool, Float, Int
 
 from beliefjax.compute.arrays import einsum, gather
 from beliefjax.compute.grouped import costs
-from beliefjax.compute.grouped.costs import MULTIPLY_ADD, on_accelerator
+from beliefjax.compute.grouped.costs import MULTIPLY_ADD, TileRates, on_accelerator
 from beliefjax.compute.grouped.tiles import Groups, PaddedTiles, Tile
 from beliefjax.compute.profile import profile
 
 Route = Callable[[Array, Array, Array, Array], Array]
 """It has the arguments and the result of `grouped_matmul`."""
 
-_LONGEST_UNROLLED = 40
+_LONGEST_UNROLLED = 64
 
 
 def _unless_idle(product: Callable[[Array, Array, Array], Array]) -> Route:
@@ -84,14 +84,14 @@ _tiles_in_turn.defjvp(partial(jax.jvp, _padded_tiles))
 
 
 def _costs_on_cpu(count: int, size: int, batch: int) -> dict[Route, float]:
-    side_by_side = 8 + count * size * (0.2 + size * (MULTIPLY_ADD + 0.15 / batch))
+    side_by_side = 11 + count * size * (0.2 + size * (MULTIPLY_ADD + 1.2 / batch))
     return {
-        _single: side_by_side - 4,
+        _single: side_by_side - 6,
         _all_then_select: side_by_side,
-        _unrolled: 4 + size**2 * (0.04 + min(count * size**2 / 2**23, 0.1)),
+        _unrolled: 9 + size**2 * (0.054 + 0.02 * min(count * size**2 / 2**20, 1)),
         _gathered: 50 + 0.5 * size**2,
-        _padded_tiles: costs.padded_tiles(count, size, batch),
-        _tiles_in_turn: costs.tiles_in_turn(count, size, batch),
+        _padded_tiles: TileRates(100, 0.5, 0.033, 0.4).padded(count, size, batch),
+        _tiles_in_turn: TileRates(2000, 1.6, 0.009, 0.8).in_turn(count, size, batch),
     }
 
 
@@ -101,7 +101,7 @@ def _costs_on_accelerator(count: int, size: int, batch: int) -> dict[Route, floa
         _all_then_select: on_accelerator(batch, 2, (count + 2) * size, size, count * size**2),
         _unrolled: on_accelerator(batch, 1, 2 * size, indexed=size**2),
         _gathered: on_accelerator(batch, 2, 2 * size**2, indexed=size**2),
-        _padded_tiles: costs.padded_tiles(count, size, batch),
+        _padded_tiles: costs.padded_tiles_on_accelerator(count, size, batch),
     }
 
 

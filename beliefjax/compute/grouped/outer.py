@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from beliefjax.compute.arrays import einsum, gather, scatter_add
 from beliefjax.compute.chunks import scan_chunks
 from beliefjax.compute.grouped import costs
-from beliefjax.compute.grouped.costs import MULTIPLY_ADD, on_accelerator
+from beliefjax.compute.grouped.costs import MULTIPLY_ADD, TileRates, on_accelerator
 from beliefjax.compute.grouped.tiles import Groups, PaddedTiles, Tile
 from beliefjax.compute.profile import profile
 
@@ -45,7 +45,8 @@ def _one_hot(total: Array, choice: Array, left: Array, right: Array) -> Array:
 @_unless_idle
 def _padded_tiles(total: Array, choice: Array, left: Array, right: Array) -> Array:
     tiles = PaddedTiles.of(choice, len(total))
-    sums = einsum("tpi,tpj->tij", tiles.fill(left), tiles.fill(right))
+    left = jnp.where(tiles.source[..., None] < len(left), tiles.fill(left), 0)
+    sums = einsum("tpi,tpj->tij", left, tiles.fill(right))
     return scatter_add(total, tiles.choice, sums)
 
 
@@ -84,16 +85,16 @@ def route_costs(count: int, size: int, batch: int) -> dict[Route, float]:
     if profile().is_accelerator:
         return {
             one_hot: on_accelerator(batch, 3, 2 * count * size, multiply_adds=count * size**2),
-            _padded_tiles: 1.2 * costs.padded_tiles(count, size, batch),
+            _padded_tiles: 1.2 * costs.padded_tiles_on_accelerator(count, size, batch),
             _scattered: on_accelerator(batch, 1, indexed=4 * size**2),
         }
     if count == 1:
         return {_single: size * (0.5 + size * 1.5 * MULTIPLY_ADD)}
     return {
-        _one_hot: count * size * (0.8 + size * (1.5 * MULTIPLY_ADD + 0.5 / batch)),
-        _padded_tiles: 1.2 * costs.padded_tiles(count, size, batch),
-        _tiles_in_turn: 1.2 * costs.tiles_in_turn(count, size, batch),
-        _scattered: 3 + 0.5 * size**2,
+        _one_hot: 20 + count * size * (0.7 + size * (0.02 + 1.6 / batch)),
+        _padded_tiles: TileRates(200, 3.4, 0.006, 0.6).padded(count, size, batch),
+        _tiles_in_turn: TileRates(2000, 3.2, 0.008, 1.0).in_turn(count, size, batch),
+        _scattered: 11 + 0.36 * size**2,
     }
 
 

@@ -80,8 +80,8 @@ class PaddedTiles(NamedTuple):
         return PaddedTiles(tile_choice, _inverse(slot, tiles * height).reshape(tiles, -1), slot)
 
     def fill(self, rows: Float[Array, "batch size"]) -> Float[Array, "tile slot size"]:
-        """The rows in their slots, with zeros in the empty ones."""
-        return rows.at[self.source].get(mode="fill", fill_value=0)
+        """The rows in their slots. An empty slot repeats the last row, which saves a pass."""
+        return gather(rows, jnp.minimum(self.source, len(rows) - 1))
 
 
 class Tile(NamedTuple):
