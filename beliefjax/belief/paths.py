@@ -51,7 +51,7 @@ def _normalised(values: Float[Array, "*batch state"]) -> Float[Array, "*batch st
 def _filtered(operator: AnyOperator, start: ExtendedFloat, steps: Steps) -> Array:
     if isinstance(operator, MeasuredOperator):
         return _normalised(measured.state_weights(operator, start, steps, smoothed=False))
-    fast = scaled.forward(operator, start, steps, keep=_normalised)
+    fast = scaled.traced_forward(operator, start, steps, keep=lambda _, alpha: _normalised(alpha))
     exact = partial(forward_backward.filtered, operator)
     limit = extended_range.histories_at_once(operator)
     beliefs = fast.kept.swapaxes(0, 1)

@@ -90,7 +90,7 @@ def test_a_gradient_in_chunks_whose_k_grams_differ_from_the_value_s(of_beliefs, 
     case = oracle.random_case(3, "factored", first=True, zeros=0.3)
     logs = oracle.random_logs(case, 3, steps=9)
     monkeypatch.setattr(batched, "_traced_at_once", lambda *_: 5)
-    monkeypatch.setattr(kgram_tables, "best_k", lambda *_, gradient: 1 if gradient else 3)
+    monkeypatch.setattr(kgram_tables, "best_k", lambda *_, gradient, **__: 1 if gradient else 3)
 
     def score(model, exact):
         arguments = encode(model, logs)

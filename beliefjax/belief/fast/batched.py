@@ -27,7 +27,7 @@ from beliefjax.model.matrices.dense import Dense
 from beliefjax.model.measurements.operator import AnyOperator
 from beliefjax.model.operator import Operator, Steps
 
-_ENTRIES_A_STEP = 2**18
+_BYTES_A_STEP = 2**20
 _ENTRIES_KEPT = 2**26
 _ENTRIES_OF_A_SMALL_TRACE = 2**22
 _MIN_TRACED = 1024
@@ -51,7 +51,8 @@ class Exact(IntEnum):
 
 def histories_at_once(operator: AnyOperator, steps_kept: int = 0) -> int:
     """How many histories fit in the working memory of one step, and of the steps that are kept."""
-    by_step = scaled_chunk(_ENTRIES_A_STEP) // operator.states
+    itemsize = operator.matrices.values.itemsize if isinstance(operator, Operator) else 2
+    by_step = scaled_chunk(_BYTES_A_STEP) // (operator.states * itemsize)
     by_trace = scaled_budget(_ENTRIES_KEPT) // ((operator.states + 1) * (steps_kept + 1))
     # A large dense matrix is read once a step, which takes many histories to pay for.
     is_dense = isinstance(operator, Operator) and isinstance(operator.matrices, Dense)
@@ -118,15 +119,13 @@ def forward_without_vjp(
     operator: Operator, start: ExtendedFloat, steps: Steps, exact: Exact
 ) -> Final:
     """`forward`, for callers that have a gradient rule of their own."""
-    table = kgram_tables.best_table(operator, steps, gradient=False)
-    counts_steps = exact == Exact.IMPOSSIBLE_STEP and table.k == 1
+    locates = exact == Exact.IMPOSSIBLE_STEP
+    table = kgram_tables.best_table(operator, steps, gradient=False, small=locates)
 
     def run(chunk: tuple[ExtendedFloat, Steps]) -> tuple[Final, Array]:
-        is_possible = (lambda alpha: row_sums(alpha) != 0) if counts_steps else None
-        keeping = partial(scaled.forward, keep=is_possible)
-        fast, untrusted = _scaled_pass(operator, table, *chunk, exact, keeping)
-        if counts_steps:
-            possible = fast.kept.sum(axis=0, dtype=jnp.int32)
+        fast, untrusted = _scaled_pass(operator, table, *chunk, exact)
+        if locates and table.k == 1:
+            possible = chunk[0].any() + fast.kept.sum(axis=0, dtype=jnp.int32)
         else:
             possible = jnp.full_like(fast.exponent, steps.shape[1] + 1)
         return Final(fast.alpha, possible), untrusted

@@ -22,12 +22,15 @@ from beliefjax.model.emissions import CategoricalEmission
 from beliefjax.model.matrices.dense import Dense
 from beliefjax.model.operator import Operator, Steps
 
-_MAX_ENTRIES = 2**21
+_MAX_BYTES, _MAX_SMALL_BYTES = 6 * 2**20, 2**20
 _GREATEST_K = 8
 
 
-def best_k(operator: Operator, steps: Steps, *, gradient: bool) -> int:
-    """The k of least estimated time, in nanoseconds; 1 where no table is worth building."""
+def best_k(operator: Operator, steps: Steps, *, gradient: bool, small: bool = False) -> int:
+    """The k of least estimated time, in nanoseconds; 1 where no table is worth building.
+
+    Ask for a `small` one if impossible histories will be redone, which is slow among many states.
+    """
     batch, length = steps.shape
     if not operator.is_dense_table or batch == 0:
         return 1
@@ -36,7 +39,9 @@ def best_k(operator: Operator, steps: Steps, *, gradient: bool) -> int:
     for k in range(1, _GREATEST_K + 1):
         kgrams = count * (count * operator.symbols + 1) ** (k - 1)
         entries = kgrams * states**2
-        if entries > _MAX_ENTRIES:
+        if entries * operator.matrices.values.itemsize > (
+            _MAX_SMALL_BYTES if small else _MAX_BYTES
+        ):
             break
         step_cost = matmul_cost(kgrams, states, batch) + elementwise(states, batch)
         if gradient:
@@ -107,7 +112,9 @@ class KGramTable(NamedTuple):
         return self.operator.encode(matrix, symbol_of(last), ~last.idle)
 
 
-def best_table(operator: Operator, steps: Steps, *, gradient: bool) -> KGramTable:
+def best_table(
+    operator: Operator, steps: Steps, *, gradient: bool, small: bool = False
+) -> KGramTable:
     """The table for `best_k`."""
-    k = best_k(operator, steps, gradient=gradient)
+    k = best_k(operator, steps, gradient=gradient, small=small)
     return KGramTable(*tabulate(operator, k), k)

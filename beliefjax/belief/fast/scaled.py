@@ -157,13 +157,8 @@ def _predict(
     return Trace(operator.predict(step, alpha) * factor[:, None], factor), scale
 
 
-def forward(
-    operator: Operator,
-    start: ExtendedFloat,
-    steps: Steps,
-    keep: Callable[[Array], PyTree] | None = None,
-) -> Forward:
-    """Push `start` through every step, and stack `keep` of the scaled α at the T + 1 times."""
+def forward(operator: Operator, start: ExtendedFloat, steps: Steps) -> Forward:
+    """Push `start` through every step, and keep whether each history is possible after each."""
     shrinkage = _shrinkage(operator)
 
     def advance(
@@ -171,15 +166,21 @@ def forward(
     ) -> tuple[tuple[Array, _Scale], PyTree]:
         (alpha, scale), (step, due) = carry, inputs
         (predicted, _), scale = _predict(operator, shrinkage, alpha, scale, step, due)
-        return (predicted * operator.likelihoods(step), scale), keep and keep(alpha)
+        alpha = predicted * operator.likelihoods(step)
+        return (alpha, scale), row_sums(alpha) != 0
 
-    inputs = _schedule(steps, shrinkage, idle=keep is not None)
+    inputs = _schedule(steps, shrinkage, idle=0)
     (last, scale), kept = jax.lax.scan(advance, _initial(start), inputs)
     return Forward(last, scale.exponent, scale.may_underflow & ~shrinkage.is_mixing, kept)
 
 
-def traced_forward(operator: Operator, start: ExtendedFloat, steps: Steps) -> Forward:
-    """`forward`, which keeps the `Trace` of the T + 1 times.
+def traced_forward(
+    operator: Operator,
+    start: ExtendedFloat,
+    steps: Steps,
+    keep: Callable[[Trace, Array], PyTree] = lambda trace, alpha: trace,
+) -> Forward:
+    """`forward`, which stacks what `keep` picks from the trace and α of the T + 1 times.
 
     Its loop turns over after the matrix product. XLA would otherwise repeat the product for each
     use of it.
@@ -188,10 +189,12 @@ def traced_forward(operator: Operator, start: ExtendedFloat, steps: Steps) -> Fo
 
     def advance(
         carry: tuple[Steps, Trace, _Scale], inputs: tuple[Steps, Array]
-    ) -> tuple[tuple[Steps, Trace, _Scale], Trace]:
+    ) -> tuple[tuple[Steps, Trace, _Scale], PyTree]:
         (step, trace, scale), (next_step, due) = carry, inputs
         alpha = trace.predicted * operator.likelihoods(step)
-        return (next_step, *_predict(operator, shrinkage, alpha, scale, next_step, due)), trace
+        return (next_step, *_predict(operator, shrinkage, alpha, scale, next_step, due)), keep(
+            trace, alpha
+        )
 
     first, scale = _initial(start)
     initial = steps.idle_step(), Trace(first, jnp.ones(len(first), first.dtype)), scale
