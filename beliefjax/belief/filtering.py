@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from beliefjax.belief import measured_inputs
 from beliefjax.belief.extended_range import saturate_cotangent
-from beliefjax.belief.fast import parallel_scan
+from beliefjax.belief.fast import batched, parallel_scan
 from beliefjax.belief.fast.batched import Exact
 from beliefjax.belief.fast.measured import batched as measured
 from beliefjax.belief.fast.prefix_tree import tree_that_pays
-from beliefjax.belief.forward_backward import final
+from beliefjax.belief.forward_backward import Final, final
 from beliefjax.belief.inputs import Episodes, as_histories, encode, padded_call, validate
 from beliefjax.belief.measured_inputs import Latest
 from beliefjax.compute.arrays import ArrayInput, NDArray, array_namespace, is_concrete
@@ -25,7 +25,7 @@ from beliefjax.compute.devices import jit_sharded
 from beliefjax.compute.extended_float import ExtendedFloat
 from beliefjax.compute.padding import call_padded
 from beliefjax.compute.precision import rounded_for_device
-from beliefjax.compute.program_cache import jit_small
+from beliefjax.compute.program_cache import jit_large, jit_small
 from beliefjax.compute.threads import runs_now_on_one_cpu
 from beliefjax.data.histories import Histories
 from beliefjax.display import Displayable
@@ -81,19 +81,45 @@ def as_filtered(
     )
 
 
+def _first_impossible(end: Final) -> Int[Array, " batch"]:
+    return jnp.where(end.alpha.any(), -1, jnp.maximum(end.possible - 1, 0))
+
+
 @jit_sharded
 def _filter(logs: Histories, model: POMDP) -> Filtered:
     operator, start, steps = encode(model, logs)
     if isinstance(operator, MeasuredOperator):
-        log_likelihood, (alpha, possible) = measured.forward(operator, start, steps)
+        log_likelihood, end = measured.forward(operator, start, steps)
     else:
-        log_likelihood, (alpha, possible) = (
-            None,
-            parallel_scan.forward(operator, start, steps, Exact.IMPOSSIBLE_STEP),
-        )
-    impossible_at = jnp.where(alpha.any(), -1, jnp.maximum(possible - 1, 0))
+        log_likelihood = None
+        end = parallel_scan.forward(operator, start, steps, Exact.IMPOSSIBLE_STEP)
     latest = measured_inputs.latest(model, logs)
-    return as_filtered(alpha, impossible_at, logs.lengths, latest, log_likelihood)
+    return as_filtered(end.alpha, _first_impossible(end), logs.lengths, latest, log_likelihood)
+
+
+@jit_large
+def _scaled_filter(logs: Histories, model: POMDP) -> tuple[Filtered, Bool[Array, " batch"]]:
+    operator, start, steps = encode(model, logs)
+    assert not isinstance(operator, MeasuredOperator)
+    end, untrusted = batched.scaled_final(operator, start, steps, Exact.IMPOSSIBLE_STEP)
+    return as_filtered(end.alpha, _first_impossible(end), logs.lengths), untrusted
+
+
+def _filter_now(model: POMDP, logs: Histories) -> Filtered:
+    """`_filter`, which compiles the extended-range recursion only if some history needs it."""
+    filtered, untrusted = padded_call(_scaled_filter, model, logs, logs)
+    if not len(rows := np.flatnonzero(untrusted)):
+        return filtered
+    # Rows are repeated up to a power of two, so that few shapes are compiled.
+    rows = np.resize(rows, 1 << max((len(rows) - 1).bit_length(), 4))
+    again = jax.tree.map(lambda leaf: np.asarray(leaf)[rows], logs)
+
+    def patched(leaf: Array, exact: Array) -> Array:
+        copy = np.array(leaf)
+        copy[rows] = exact
+        return jax.device_put(copy)
+
+    return jax.tree.map(patched, filtered, padded_call(_filter, model, again, again))
 
 
 @jit_sharded
@@ -133,10 +159,13 @@ def _before_first_step(logs: Histories, model: POMDP) -> Filtered:
     return _at_start(encode(model, logs).start)
 
 
+def _is_known_symbols(model: POMDP, logs: Histories) -> bool:
+    """Whether the host may look at these histories, and steer by what it sees."""
+    return not model.channels and runs_now_on_one_cpu(model, logs)
+
+
 def _by_prefix_tree(model: POMDP, logs: Histories) -> Filtered | None:
-    """None, unless one CPU filters known symbols, and enough of them begin alike."""
-    if model.channels or not runs_now_on_one_cpu(model, logs):
-        return None
+    """None, unless enough of the histories begin alike."""
     tree = tree_that_pays(logs, update_cost(model.kernel))
     if tree is None:
         return None
@@ -159,7 +188,9 @@ def filter_histories(
     then first multiplies b by it, and the likelihood includes that of the actions.
     """
     model, logs = validate(*as_histories(model, logs), behaviour)
-    return _by_prefix_tree(model, logs) or padded_call(_filter, model, logs, logs)
+    if not _is_known_symbols(model, logs) or logs.actions.shape[1] >= parallel_scan.SHORTEST_CUT:
+        return padded_call(_filter, model, logs, logs)
+    return _by_prefix_tree(model, logs) or _filter_now(model, logs)
 
 
 def log_likelihood(
@@ -167,7 +198,7 @@ def log_likelihood(
 ) -> Float[Array, " batch"]:
     """log P(what was seen | the actions) for each history; -inf, with gradient 0, if impossible."""
     model, logs = validate(*as_histories(model, logs), behaviour)
-    if filtered := _by_prefix_tree(model, logs):
+    if _is_known_symbols(model, logs) and (filtered := _by_prefix_tree(model, logs)):
         return filtered.log_likelihood
     return padded_call(_log_likelihood, model, logs, logs)
 

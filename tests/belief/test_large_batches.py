@@ -67,6 +67,7 @@ def test_a_tree_is_built_only_where_histories_begin_alike(monkeypatch):
     assert tree_that_pays(alike, 500) is None
     monkeypatch.setattr(prefix_tree.PrefixTree, "of", pytest.fail)
     assert tree_that_pays(unlike, 10_000) is None
+    assert tree_that_pays(unlike.resized(80_000), 10_000) is None
 
 
 def test_cores_take_equal_shares_of_any_number_of_rows(monkeypatch):

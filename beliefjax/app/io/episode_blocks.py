@@ -37,7 +37,7 @@ _MIN_EPISODES = 16
 _MAX_EPISODES = 2**16
 _MAX_STEPS = 2**22
 _MAX_BELIEF_ENTRIES = 2**21
-_MAX_DISCARDED_COST = COMPILATION_COST / 20
+_MAX_DISCARDED_COST = COMPILATION_COST / 10
 _BLOCKS_AHEAD = 4
 """So many may be filtered ahead, as while the planner is compiled."""
 

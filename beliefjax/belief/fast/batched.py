@@ -27,7 +27,7 @@ from beliefjax.model.matrices.dense import Dense
 from beliefjax.model.measurements.operator import AnyOperator
 from beliefjax.model.operator import Operator, Steps
 
-_BYTES_A_STEP = 2**20
+_ENTRIES_A_STEP = 2**19
 _ENTRIES_KEPT = 2**26
 _ENTRIES_OF_A_SMALL_TRACE = 2**22
 _MIN_TRACED = 1024
@@ -51,8 +51,10 @@ class Exact(IntEnum):
 
 def histories_at_once(operator: AnyOperator, steps_kept: int = 0) -> int:
     """How many histories fit in the working memory of one step, and of the steps that are kept."""
-    itemsize = operator.matrices.values.itemsize if isinstance(operator, Operator) else 2
-    by_step = scaled_chunk(_BYTES_A_STEP) // (operator.states * itemsize)
+    by_step = scaled_chunk(_ENTRIES_A_STEP) // operator.states
+    if isinstance(operator, Operator):
+        # A step's few arrays then fit in one core's cache.
+        by_step = by_step * 2 // operator.matrices.values.itemsize
     by_trace = scaled_budget(_ENTRIES_KEPT) // ((operator.states + 1) * (steps_kept + 1))
     # A large dense matrix is read once a step, which takes many histories to pay for.
     is_dense = isinstance(operator, Operator) and isinstance(operator.matrices, Dense)
@@ -115,10 +117,10 @@ def _traced_pass(
     return _scaled_pass(operator, table, start, steps, exact, scaled.traced_forward)
 
 
-def forward_without_vjp(
+def scaled_final(
     operator: Operator, start: ExtendedFloat, steps: Steps, exact: Exact
-) -> Final:
-    """`forward`, for callers that have a gradient rule of their own."""
+) -> tuple[Final, Bool[Array, " batch"]]:
+    """The scaled pass alone, and the histories for which its result cannot be trusted."""
     locates = exact == Exact.IMPOSSIBLE_STEP
     table = kgram_tables.best_table(operator, steps, gradient=False, small=locates)
 
@@ -130,7 +132,14 @@ def forward_without_vjp(
             possible = jnp.full_like(fast.exponent, steps.shape[1] + 1)
         return Final(fast.alpha, possible), untrusted
 
-    final, untrusted = chunks.map_chunks(run, (start, steps), histories_at_once(operator))
+    return chunks.map_chunks(run, (start, steps), histories_at_once(operator))
+
+
+def forward_without_vjp(
+    operator: Operator, start: ExtendedFloat, steps: Steps, exact: Exact
+) -> Final:
+    """`forward`, for callers that have a gradient rule of their own."""
+    final, untrusted = scaled_final(operator, start, steps, exact)
     slow, limit = partial(forward_backward.final, operator), extended_range.histories_at_once
     return recompute_flagged(slow, final, untrusted, limit(operator), start, steps)
 

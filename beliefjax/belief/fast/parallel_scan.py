@@ -31,7 +31,8 @@ from beliefjax.compute.profile import profile
 from beliefjax.model.matrices.dense import Dense
 from beliefjax.model.operator import Operator, Steps
 
-_SHORTEST_PARALLEL = 2**11
+SHORTEST_CUT = 2**11
+"""Histories of fewer steps are never cut into segments."""
 _SHORTEST_CHECKPOINTED = 2**14
 _LAUNCHES_A_STEP = 6
 _STEP_LATENCY_ON_CPU = 1500
@@ -157,7 +158,7 @@ parallel.defvjp(_parallel_rule, _parallel_backward_rule)
 
 def _parallel_pays(operator: Operator, batch: int, length: int) -> bool:
     """Whether a step's latency outweighs S times its arithmetic."""
-    if length < _SHORTEST_PARALLEL or not isinstance(operator.matrices, Dense) or batch == 0:
+    if length < SHORTEST_CUT or not isinstance(operator.matrices, Dense) or batch == 0:
         return False
     count, states, _ = operator.matrices.shape
     rates = profile().rates

@@ -71,9 +71,9 @@ def _has_collisions(logs: Histories, steps: int) -> bool:
 
     If they have, then 8√B rows hold at least 64 equal pairs on average.
     """
-    batch = len(logs.lengths)
-    size = min(8 * math.isqrt(batch), batch)
-    sample = _rows(logs, np.random.default_rng(0).choice(batch, size, replace=False))
+    rows = np.flatnonzero(logs.lengths)
+    size = min(8 * math.isqrt(len(rows)), len(rows))
+    sample = _rows(logs, np.random.default_rng(0).choice(rows, size, replace=False))
     distinct, _ = _distinct(sample.initial_observations, _run_of_steps(sample, 0, steps))
     return size - len(distinct) >= min(16, size // 2)
 
@@ -131,10 +131,12 @@ class PrefixTree(NamedTuple):
 
 def tree_that_pays(logs: Histories, step_cost: float) -> PrefixTree | None:
     """The tree of these known histories, if it saves a quarter of the work of filtering them."""
-    batch, steps = logs.actions.shape
-    if step_cost < 4 * _MATCHING_COST or batch * steps * step_cost < _LEAST_WORK:
+    if step_cost < 4 * _MATCHING_COST:
         return None
-    if not _has_collisions(logs, steps // 2):
+    # Padding is all alike, but costs the plain filter little.
+    lengths = np.asarray(logs.lengths)
+    steps = int(lengths.sum()) + _STEPS_A_RESTART * np.count_nonzero(lengths)
+    if steps * step_cost < _LEAST_WORK or not _has_collisions(logs, logs.actions.shape[1] // 2):
         return None
     tree = PrefixTree.of(logs)
-    return tree if tree.steps < 0.75 * batch * (steps + _STEPS_A_RESTART) else None
+    return tree if tree.steps < 0.75 * steps else None
