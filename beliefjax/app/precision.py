@@ -1,7 +1,7 @@
 """The precision of a task, and where it runs if the device has no float64."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import copy
 
 import numpy as np
@@ -20,6 +20,7 @@ def in_task_precision(task: Task, terminal: Terminal) -> Iterator[Task]:
         yield task
         return
     asked = task.dtype if isinstance(task, ModelTask | Fit | Benchmark) else DEFAULT_DTYPE
+    context: AbstractContextManager[object]
     if isinstance(task, Check | Convert | Actions):
         # These only read and write models, which must not lose digits.
         context = on_host()

@@ -28,8 +28,8 @@ def as_key(key: Array | int) -> PRNGKeyArray:
         return jax.random.key(key) if is_seed else jnp.asarray(key)
     if is_seed and is_concrete(key):
         words = np.array(divmod(key.__index__() % 2**64, 2**32), np.uint32)
-        return jax.random.wrap_key_data(words, impl=_threefry_with_short_counter())
-    key = jax.random.key(key) if is_seed else key
+        return jax.random.wrap_key_data(jnp.asarray(words), impl=_threefry_with_short_counter())
+    key = jax.random.key(key) if is_seed else jnp.asarray(key)
     if jax.random.key_impl(key) != _DEFAULT_GENERATOR:
         return key
     return jax.random.wrap_key_data(jax.random.key_data(key), impl=_threefry_with_short_counter())

@@ -92,11 +92,12 @@ class PrefixTree(NamedTuple):
         """Of histories of symbols, with at least one step."""
         batch, steps = logs.actions.shape
         stride, levels = -(-steps // _LEVELS), list[Level]()
-        key, node = logs.initial_observations, np.arange(batch)
+        node = np.arange(batch)
         for first in range(0, steps, stride):
-            history, following = _distinct(key, _run_of_steps(logs, first, stride))
+            before = node if levels else logs.initial_observations
+            history, following = _distinct(before, _run_of_steps(logs, first, stride))
             levels.append(Level(history, node[history]))
-            key = node = following
+            node = following
         return PrefixTree(levels, node, stride, block=1 << (batch // (2 * _BLOCKS)).bit_length())
 
     @property
