@@ -107,7 +107,8 @@ def test_an_evaluation_is_compared_with_the_log(evaluation):
     assert gain == pytest.approx(evaluation.estimates["sndr"].value - evaluation.logged.value, 0.01)
 
 
-def test_a_fit_that_did_not_converge_says_so_first(fitted):
+def test_a_fit_that_did_not_converge_says_so_first(run):
+    fitted = bj.fit(run.histories, 3, restarts=12, steps=3)
     answer = fit_answer(fitted)
     assert answer.lines[1].startswith("Do not rely on it")
     staying = np.diagonal(fitted.parameters["transition"][0])

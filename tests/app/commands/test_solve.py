@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from beliefjax.app.commands import solve
+from beliefjax import formats
 from beliefjax.formats.policies import vectors
 from beliefjax.formats.policies.policy_files import save_policy
 from beliefjax.solving import budget, monitor
@@ -92,7 +92,7 @@ def test_a_solve_that_dies_can_be_resumed(out, saved, program, monkeypatch):
             raise SystemExit
 
     with monkeypatch.context() as patched:
-        patched.setattr(solve, "save_policy", save_and_die)
+        patched.setattr(formats, "save_policy", save_and_die)
         patched.setattr(monitor, "_MAX_SECONDS_BETWEEN_SAVES", 0)
         with pytest.raises(SystemExit):
             program(f"solve tiger --out {out}")
