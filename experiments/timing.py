@@ -17,7 +17,17 @@ class Timed(NamedTuple):
     """How much longer the first call took."""
 
 
+def wait_until_idle() -> None:
+    """XLA frees a program's buffers after its result is ready, which would slow the next call."""
+    for _ in range(200):
+        used = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - used < 0.002:
+            return
+
+
 def once(function: Callable[[], Any]) -> tuple[Any, float]:
+    wait_until_idle()
     began = time.perf_counter()
     result = jax.block_until_ready(function())
     return result, time.perf_counter() - began
