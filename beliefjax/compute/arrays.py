@@ -97,6 +97,11 @@ def is_concrete(tree: PyTree) -> bool:
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def is_compiling() -> bool:
+    """Under `jit` even an operation on constants is traced. Under `grad` alone it is not."""
+    return not is_concrete(jax.device_put(0))
+
+
 class StaticIndex:
     """An integer array that is part of a pytree's structure, and not one of its leaves.
 

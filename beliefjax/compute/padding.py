@@ -15,7 +15,7 @@ from typing import Any
 import jax
 from jaxtyping import PyTree
 
-from beliefjax.compute.arrays import is_concrete
+from beliefjax.compute.arrays import is_compiling, is_concrete
 from beliefjax.compute.chunks import batch_size, resized
 from beliefjax.compute.devices import relative_speed
 from beliefjax.compute.program_cache import signature
@@ -94,16 +94,11 @@ def _shapes_of(_job: Hashable) -> Shapes:
     return Shapes()
 
 
-def _is_compiling() -> bool:
-    """Under `jit` even an operation on constants is traced. Under `grad` alone it is not."""
-    return not is_concrete(jax.device_put(0))
-
-
 def shared_shape(job: Hashable, tight: Shape, entry_cost: float) -> Shape:
     """The shape for this call. Calls with an equal `job` can share a program."""
     shapes = _shapes_of(job)
     # Under `jit` the caller's program is compiled anyway, and would pay for padding at every run.
-    if tight in shapes or _is_compiling():
+    if tight in shapes or is_compiling():
         return tight
     return shapes.holding(tight, entry_cost / relative_speed())
 

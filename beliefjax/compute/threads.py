@@ -16,7 +16,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from beliefjax.compute.arrays import is_concrete
+from beliefjax.compute.arrays import is_compiling, is_concrete
 from beliefjax.compute.chunks import batch_size
 from beliefjax.compute.devices import shard_count
 from beliefjax.compute.profile import assuming, profile
@@ -52,8 +52,7 @@ def map_in_threads(function: Callable[[T], U], items: Iterable[T]) -> list[U]:
 
 def runs_now_on_one_cpu(*arguments: PyTree) -> bool:
     """Whether a call on these would be neither traced, nor sharded, nor sent to an accelerator."""
-    # Under `jit` even an operation on constants is traced.
-    is_known = is_concrete((arguments, jax.device_put(0)))
+    is_known = is_concrete(arguments) and not is_compiling()
     return is_known and not profile().is_accelerator and shard_count() == 1
 
 
