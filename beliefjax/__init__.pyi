@@ -17,6 +17,7 @@ from .compute.devices import on_devices
 from .data.histories import Histories
 from .data.log import Log
 from .data.streamed import StreamedLog
+from .differentiable.controller_value import controller_value
 from .errors import InputError, LostProcessError, TooCostlyError
 from .forecasting.first_passage import TimeUntil, time_until
 from .forecasting.forecast import Forecast, forecast
@@ -119,6 +120,7 @@ __all__ = [
     "belief_policy",
     "check_log",
     "compare_states",
+    "controller_value",
     "evaluate",
     "fast_informed_bound",
     "filter_histories",

@@ -1,0 +1,1 @@
+"""The exact value of a finite-state controller, as a differentiable function of its model."""
