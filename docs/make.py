@@ -1,16 +1,28 @@
-"""Write the reference from the docstrings, and the README's picture: python docs/make.py"""
+"""Write the reference from the docstrings, and draw the manual's pictures.
+
+python docs/make.py                      the reference, and the README's picture
+python docs/make.py examples             the pictures of all the worked examples
+python docs/make.py "Inverse planning"   the picture of one
+"""
 
 import ast
+import contextlib
 import inspect
+import re
 import sys
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+
+import jax
+import matplotlib.pyplot as plt
 
 import beliefjax as bj
 from beliefjax.offline.diagnostics.coverage import Coverage, Lack
 from beliefjax.regimes.results import InverseWeights, LearnedStage, Support, Unsupported
 
+FOLDER = Path(__file__).resolve().parent
 PARTS = (Coverage, Lack, InverseWeights, LearnedStage, Support, Unsupported)
 """Results hold them, so their fields are public."""
 HEAD = """# API reference
@@ -80,13 +92,51 @@ def reference() -> str:
     return "\n".join(parts)
 
 
-def main() -> None:
-    folder = Path(sys.argv[0]).parent
-    (folder / "api.md").write_text(reference(), "utf-8")
-    model = bj.load_model("tiger")
-    run = bj.simulate(model, 3, episodes=1, steps=24, policy=bj.lookahead_policy(model, 4))
-    run.plot("beliefs", model).savefig(folder / "beliefs.png", dpi=110)
+PICTURE_STYLE = {
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "figure.constrained_layout.use": True,
+    "figure.figsize": (6.0, 2.8),
+    "font.size": 9,
+    "legend.frameon": False,
+    "savefig.dpi": 100,
+}
+
+
+def worked_examples() -> dict[str, str]:
+    """The text of each section of examples.md, by its title."""
+    _, *parts = re.split(r"^## (.*)\n", (FOLDER / "examples.md").read_text("utf-8"), flags=re.M)
+    return dict(zip(parts[::2], parts[1::2], strict=True))
+
+
+def run_example(title: str, **substitutes: Any) -> dict[str, Any]:
+    """Run a worked example by itself, in float32, and return its variables.
+
+    The example saves its picture in the current folder. If a block imports a package that is not
+    installed, `substitutes` stand for the variables that it would have set.
+    """
+    variables: dict[str, Any] = {}
+    with jax.enable_x64(False), plt.rc_context(PICTURE_STYLE):
+        for code in re.findall(r"```python\n(.*?)```", worked_examples()[title], re.S):
+            packages = re.findall(r"^(?:import|from) (\w+)", code, re.M)
+            if substitutes and not all(map(find_spec, packages)):
+                variables |= substitutes
+            else:
+                exec(compile(code, f"<{title}>", "exec"), variables)
+    plt.close("all")
+    return variables
+
+
+def main(titles: list[str]) -> None:
+    with contextlib.chdir(FOLDER):
+        for title in worked_examples() if titles == ["examples"] else titles:
+            run_example(title)
+    if not titles:
+        (FOLDER / "api.md").write_text(reference(), "utf-8")
+        model = bj.load_model("tiger")
+        run = bj.simulate(model, 3, episodes=1, steps=24, policy=bj.lookahead_policy(model, 4))
+        run.plot("beliefs", model).savefig(FOLDER / "beliefs.png", dpi=110)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

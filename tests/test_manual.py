@@ -1,11 +1,12 @@
 import pkgutil
 import re
-import runpy
 import shlex
 from pathlib import Path
 
 import jax
 import pytest
+
+from docs.make import reference
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -21,6 +22,7 @@ def examples(page):
     [
         pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem in SLOW_PAGES))
         for page in filter(examples, PAGES)
+        if page.stem != "examples"  # tests/examples runs each of these by itself.
     ],
 )
 def test_a_page_s_examples_run_in_their_order(page, program):
@@ -57,5 +59,4 @@ def test_the_equations_name_functions_that_exist():
 
 
 def test_the_reference_is_that_of_the_code():
-    reference = runpy.run_path(str(ROOT / "docs/make.py"))["reference"]
     assert (ROOT / "docs/api.md").read_text("utf-8") == reference(), "run docs/make.py"
