@@ -61,6 +61,7 @@ from .planning.plan import Planned, plan
 from .policies.alpha_vectors import VectorPolicy
 from .policies.belief_based import belief_policy
 from .policies.controllers import GraphPolicy
+from .policies.stochastic_controller import StochasticController
 from .policies.tabular import state_policy, tabular_policy
 from .regimes.learn import learn_regime
 from .regimes.recommend import recommend
@@ -110,6 +111,7 @@ __all__ = [
     "Simulated",
     "Solution",
     "Stage",
+    "StochasticController",
     "StreamedLog",
     "TimeUntil",
     "TooCostlyError",

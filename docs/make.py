@@ -68,6 +68,14 @@ INTERNAL = {
     ),
     "Log": ("offsets", "columns", "initial", "take"),
     "POMDP": ("kernel", "initial_emission", "payoff", "names"),
+    "StochasticController": (
+        "reward_count",
+        "initial_state",
+        "step",
+        "check",
+        "step_cost",
+        "with_names_of",
+    ),
     "StreamedLog": ("of", "pieces", "template"),
     "VectorPolicy": (
         *("parts", "floor", "fingerprint", "with_fingerprint", "with_names_of"),
