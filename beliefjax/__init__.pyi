@@ -18,6 +18,7 @@ from .data.histories import Histories
 from .data.log import Log
 from .data.streamed import StreamedLog
 from .differentiable.controller_value import controller_value
+from .differentiable.pbvi import PointBasedSolution, pbvi
 from .errors import InputError, LostProcessError, TooCostlyError
 from .forecasting.first_passage import TimeUntil, time_until
 from .forecasting.forecast import Forecast, forecast
@@ -104,6 +105,7 @@ __all__ = [
     "MDPSolution",
     "PathPosterior",
     "Planned",
+    "PointBasedSolution",
     "Poisson",
     "Regime",
     "RegimeValue",
@@ -146,6 +148,7 @@ __all__ = [
     "off_policy_estimates",
     "on_devices",
     "pairwise_beliefs",
+    "pbvi",
     "plan",
     "policy_iteration",
     "policy_values",

@@ -67,6 +67,15 @@ def _tables_by_step(model: POMDP) -> Float[Array, "step action state next_state"
     return None
 
 
+def at_step(model: POMDP, step: Int[Array, ""] | int) -> POMDP:
+    """The model of symbols that has one step's tables at every step."""
+    if (tables := _tables_by_step(model)) is not None:
+        assert isinstance(model.kernel, FactoredKernel)
+        transition = Dense(tables[jnp.clip(step, 0, len(tables) - 1)])
+        model = replace(model, kernel=FactoredKernel(transition, model.kernel.emission))
+    return replace(model, _reward=reward_at(model, step)) if model.reward.ndim == 3 else model
+
+
 def with_step_in_action(model: POMDP) -> POMDP:
     """A model whose kernel takes the actions of `action_at`. Its reward is not to be read."""
     if (tables := _tables_by_step(model)) is None:

@@ -1,0 +1,67 @@
+"""Point-based policy iteration without a horizon: the nodes lead to one another.
+
+The new nodes replace the old, so their edges are linked anew and the controller may get worse. A
+node therefore keeps its backed-up vector wherever that is better than what the controller earns.
+"""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from beliefjax.differentiable.evaluation.node_values import Values, backup, node_values
+from beliefjax.differentiable.point_based import beliefs
+from beliefjax.differentiable.point_based.backup import (
+    Nodes,
+    linked,
+    most_useful,
+    normalised,
+    point_based_backup,
+)
+from beliefjax.model.pomdp import POMDP
+
+ITERATIONS_PER_EVALUATION = 4
+_VALUE_SWEEPS = 12
+_OCCUPANCY_SWEEPS = 4
+
+
+def evaluate(model: POMDP, nodes: Nodes) -> Values:
+    """The controller's exact node values."""
+    return node_values(model, nodes.controller, guess=nodes.vectors)
+
+
+def with_better_vectors(nodes: Nodes, vectors: Values) -> Nodes:
+    """Each node takes its new vector, unless the old is better at its belief."""
+    gain = (nodes.occupancy * (vectors - nodes.vectors)).sum(axis=-1, keepdims=True)
+    return nodes._replace(vectors=jnp.where(gain < 0, nodes.vectors, vectors))
+
+
+def _flows(model: POMDP, nodes: Nodes) -> tuple[Float[Array, "node state"], beliefs.Edges]:
+    """Some sweeps towards the discounted occupancy, d = (1 − γ) start + γ d P; and its edges."""
+    start, own = beliefs.start_edges(model, nodes.vectors), normalised(nodes.occupancy)
+
+    def edges_of(occupancy: Array) -> beliefs.Edges:
+        inner = beliefs.node_edges(model, nodes.controller, occupancy / occupancy.sum())
+        return beliefs.mixed(start, inner, share=1 - model.discount)
+
+    def sweep(_: int, occupancy: Array) -> Array:
+        return beliefs.inflow(edges_of(occupancy), own)
+
+    occupancy = jax.lax.fori_loop(0, _OCCUPANCY_SWEEPS, sweep, nodes.occupancy)
+    return occupancy, edges_of(occupancy)
+
+
+def improve(
+    model: POMDP,
+    nodes: Nodes,
+    explored: Float[Array, "belief state"],
+    key: PRNGKeyArray,
+    iteration: Int[Array, ""],
+) -> Nodes:
+    """One iteration: choose beliefs, back them up, keep the best nodes, link and sweep them."""
+    points = beliefs.backup_points(*_flows(model, nodes), explored, key, iteration)
+    kept = most_useful(point_based_backup(model, points, nodes.vectors), len(nodes.vectors))
+    controller = linked(model, normalised(kept.occupancy), kept.controller.action, kept.vectors)
+    vectors = jax.lax.fori_loop(
+        0, _VALUE_SWEEPS, lambda _, vectors: backup(model, controller, vectors), kept.vectors
+    )
+    return with_better_vectors(kept._replace(controller=controller), vectors)
