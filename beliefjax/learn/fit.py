@@ -193,7 +193,8 @@ def fit(
     with on_host():
         estimate = _estimate(family, result, initial)
         has_reward_table = family.layout.reward_values is None
-        if has_reward_table and "reward" in data.log.columns and "reward" not in fixed:
+        regresses = has_reward_table and "reward" in data.log.columns and "reward" not in fixed
+        if regresses:
             estimate = _with_regressed_rewards(family, estimate, data, initial)
         if reference is not None:
             estimate = _aligned(family, estimate, reference)
@@ -211,6 +212,7 @@ def fit(
             free_parameters=family.free_parameters,
             assumption=Assumption.DECISION_AWARE if decision_weight else assumption,
             uninformed=_uninformed(family, estimate, model),
+            regresses_rewards=regresses,
         )
 
 

@@ -83,6 +83,8 @@ class Maximum(NamedTuple):
     layout: TableLayout | None
     """None if the fit ended on the JAX engine, which is then compiled already."""
     point: Point
+    regresses_rewards: bool
+    """Whether the model's table of rewards was estimated from the log."""
 
     def objective(self) -> Objective:
         """The log-posterior that was maximised."""
@@ -134,6 +136,7 @@ class Fitted(Displayable):
         uninformed: tuple[str, ...] = (),
         collapsed: tuple[Collapsed, ...] = (),
         log_likelihood: float | None = None,
+        regresses_rewards: bool = False,
     ) -> "Fitted":
         """Call it with float64 enabled, since it evaluates the likelihood unless that is given."""
         objective = result.objective
@@ -144,6 +147,7 @@ class Fitted(Displayable):
             data=objective.data,
             layout=objective.likelihood.layout if objective.likelihood.uses_numpy_engine else None,
             point=result.point,
+            regresses_rewards=regresses_rewards,
         )
         return Fitted(
             parameters=parameters,

@@ -24,6 +24,8 @@ def observed_information(
 
     The difference is one-sided where the objective is not finite on the other side.
     """
+    if not len(directions):
+        return np.zeros((0, 0))
     offsets = _STEP * directions
     values, gradients = objective(np.vstack([point, point + offsets, point - offsets]))
     finite = np.isfinite(values[1:, None])

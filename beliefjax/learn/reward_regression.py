@@ -26,7 +26,7 @@ from beliefjax.data.log import Log, batches
 from beliefjax.model.pomdp import POMDP
 
 _BELIEF_ENTRIES_AT_ONCE = 2**24
-_MIN_EIGENVALUE = 0.01
+MIN_EIGENVALUE = 0.01
 """The least sum of squares that the beliefs must have along a direction to identify it."""
 _MAX_UNIDENTIFIED_SHARE = 0.01
 """An entry is unidentified if more of its unit vector's square lies in the other directions."""
@@ -47,25 +47,43 @@ class RewardEstimate(NamedTuple):
     """The entries that the beliefs cannot separate from their action's mean."""
 
 
+class FirstRegression(NamedTuple):
+    """The unweighted estimate, and the weights that it gives to the second regression."""
+
+    estimate: RewardEstimate
+    weights: StepWeights
+
+
 def regress_rewards(
     model: POMDP, behaviour: np.ndarray | None, pieces: Stream[Log]
 ) -> RewardEstimate:
     """Both regressions, each in one pass over the log."""
+    first = first_regression(model, behaviour, pieces)
+    weighted = least_squares(_moments(model, behaviour, pieces, first.weights))
+    return RewardEstimate(reward=weighted.reward, unidentified=first.estimate.unidentified)
+
+
+def first_regression(
+    model: POMDP, behaviour: np.ndarray | None, pieces: Stream[Log]
+) -> FirstRegression:
+    """Ordinary least squares."""
+    moments = _moments(model, behaviour, pieces, lambda action, beliefs: 1)
+    estimate = least_squares(moments)
+    return FirstRegression(estimate, _inverse_variances(moments, estimate.reward))
+
+
+def _moments(
+    model: POMDP, behaviour: np.ndarray | None, pieces: Stream[Log], weights: StepWeights
+) -> Moments:
     actions, states, _ = model.kernel.sizes
 
-    def moments(weights: StepWeights) -> Moments:
-        def of_piece(log: Log) -> Moments:
-            total = np.zeros((actions, states + 1, states + 1))
-            for action, rows in _beliefs_and_rewards(model, behaviour, log):
-                total[action] += rows.T * weights(action, rows[:, :-1]) @ rows
-            return total
+    def of_piece(log: Log) -> Moments:
+        total = np.zeros((actions, states + 1, states + 1))
+        for action, rows in _beliefs_and_rewards(model, behaviour, log):
+            total[action] += rows.T * weights(action, rows[:, :-1]) @ rows
+        return total
 
-        return pieces.map_reduce(of_piece)
-
-    unweighted = moments(lambda action, beliefs: 1)
-    ordinary = least_squares(unweighted)
-    weighted = least_squares(moments(_inverse_variances(unweighted, ordinary.reward)))
-    return RewardEstimate(reward=weighted.reward, unidentified=ordinary.unidentified)
+    return pieces.map_reduce(of_piece)
 
 
 def least_squares(moments: Moments) -> RewardEstimate:
@@ -82,7 +100,7 @@ def least_squares(moments: Moments) -> RewardEstimate:
         mean = totals[action] / count if count else totals.sum() / max(counts.sum(), 1)
         centred_cross = cross[action] - mean * gram[action].sum(axis=1)
         eigenvalues, eigenvectors = np.linalg.eigh(gram[action])
-        identified = eigenvalues > _MIN_EIGENVALUE
+        identified = eigenvalues > MIN_EIGENVALUE
         basis, null_space = eigenvectors[:, identified], eigenvectors[:, ~identified]
         reward[action] = mean + basis @ (centred_cross @ basis / eigenvalues[identified])
         unidentified[action] = (null_space**2).sum(axis=1) > _MAX_UNIDENTIFIED_SHARE
@@ -112,6 +130,16 @@ def _inverse_variances(moments: Moments, reward: Float[np.ndarray, "action state
     return weights
 
 
+def given_action(
+    beliefs: Float[np.ndarray, "step state"], actions: np.ndarray, behaviour: np.ndarray | None
+) -> Float[np.ndarray, "step state"]:
+    """If the behaviour policy saw the state, an action is evidence about the state that it saw."""
+    if behaviour is None:
+        return beliefs
+    joint = beliefs * behaviour.T[actions]
+    return joint / joint.sum(axis=1, keepdims=True)
+
+
 def _beliefs_and_rewards(
     model: POMDP, behaviour: np.ndarray | None, log: Log
 ) -> Iterator[tuple[int, Float[np.ndarray, "step state+1"]]]:
@@ -124,11 +152,7 @@ def _beliefs_and_rewards(
             has_reward = np.asarray(histories.active) & ~np.isnan(rewards)
             actions = np.asarray(histories.actions)[has_reward]
             paths = np.asarray(filtered_beliefs(model, histories, behaviour=behaviour))
-            beliefs = paths[:, :-1][has_reward]
-            if behaviour is not None:
-                # The action is then evidence about the state in which it was taken.
-                beliefs = beliefs * behaviour.T[actions]
-                beliefs /= beliefs.sum(axis=1, keepdims=True)
+            beliefs = given_action(paths[:, :-1][has_reward], actions, behaviour)
             rows = np.column_stack([beliefs, rewards[has_reward]])
             for action in np.unique(actions):
                 yield action, rows[actions == action]

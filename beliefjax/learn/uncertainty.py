@@ -46,7 +46,7 @@ _MAX_JACOBIAN_ENTRIES = 2**25
 _BOUNDARY_COUNT = 0.01
 """A probability counts as zero if it times the number of events in the log is less than this."""
 _NULL_EIGENVALUE = 1e-6
-_NEGATIVE_EIGENVALUE = -1e-3
+NEGATIVE_EIGENVALUE = -1e-3
 _MAX_NULL_SHARE = 1e-4
 """A quantity is unidentified if more of its gradient's square lies in the null space of J."""
 _STEP = 1e-3
@@ -86,8 +86,6 @@ class _Spectrum(NamedTuple):
     @staticmethod
     def along(objective: Objective, point: Point, directions: np.ndarray) -> "_Spectrum":
         """The coordinates are the steps along these directions."""
-        if not len(directions):
-            return _Spectrum(eigenvalues=np.zeros(0), eigenvectors=np.zeros((0, 0)))
         return _Spectrum(*np.linalg.eigh(observed_information(objective, point, directions)))
 
     @property
@@ -125,11 +123,7 @@ def standard_errors(fitted: Fitted, level: float = 0.95) -> Uncertainty:
     if not 0 < level < 1:
         raise InputError(f"level is {level}; it must be between 0 and 1")
     maximum = fitted.maximum()
-    if fitted.free_parameters > MAX_PARAMETERS:
-        raise InputError(
-            f"standard errors are limited to {MAX_PARAMETERS:,} parameters, "
-            f"and this fit has {fitted.free_parameters:,}"
-        )
+    require_few_parameters(fitted)
     family, z = maximum.family, ndtri((1 + level) / 2)
     with on_host():
         if isinstance(family, TabularFamily):
@@ -153,10 +147,26 @@ def standard_errors(fitted: Fitted, level: float = 0.95) -> Uncertainty:
     )
 
 
-def _for_tables(objective: Objective, family: TabularFamily, point: Point, z: float) -> _Inference:
+def require_few_parameters(fitted: Fitted) -> None:
+    """Refuse a fit whose information matrix would be too costly."""
+    if fitted.free_parameters > MAX_PARAMETERS:
+        raise InputError(
+            f"standard errors are limited to {MAX_PARAMETERS:,} parameters, "
+            f"and this fit has {fitted.free_parameters:,}"
+        )
+
+
+def tangents_of_tables(
+    objective: Objective, family: TabularFamily, point: Point
+) -> tuple[Float[np.ndarray, "direction entry"], Bool[np.ndarray, " entry"]]:
+    """The directions in which the tables can change; and the entries that were fitted as zero."""
     on_boundary = family.free & (point * objective.data.events < _BOUNDARY_COUNT)
     visits = expected_visits(family, point, objective(point[None]).gradients[0])
-    tangents = _simplex_tangents(family, point, family.free & ~on_boundary, visits)
+    return _simplex_tangents(family, point, family.free & ~on_boundary, visits), on_boundary
+
+
+def _for_tables(objective: Objective, family: TabularFamily, point: Point, z: float) -> _Inference:
+    tangents, on_boundary = tangents_of_tables(objective, family, point)
     spectrum = _Spectrum.along(objective, point, tangents)
     errors = spectrum.delta_method(tangents.T)
     # A probability of 1 is on the boundary too, when the rest of its row was fitted as zero.
@@ -258,14 +268,22 @@ def _zero_probabilities(
     They are those that shrink with the roots of the outcomes that the log never shows. Size alone
     does not tell, since a table holds its probabilities at covariates of 0, which may be remote.
     """
+    vanishes = vanishing_roots(family, point, statistics, events)
+    small, smaller = (family.tables(np.where(vanishes, root, point)) for root in (1e-6, 1e-7))
+    return {n: np.less(smaller[n], small[n] / 10) for n in small if range_of(n) == "probability"}
+
+
+def vanishing_roots(
+    family: MeasuredFamily, point: Point, statistics: Blocks, events: int
+) -> Bool[np.ndarray, " entry"]:
+    """The entries of a point that are the roots of outcomes which the log never shows."""
     vanishes = np.zeros(len(point), bool)
     blocks, marks = family.split(point), family.split(vanishes)
     for name, table in family.multinomials.items():
         is_rare = np.asarray(table.probabilities(blocks[name])) * events < _BOUNDARY_COUNT
         is_absent = statistics[name]["observed"][0, ..., 0] < _BOUNDARY_COUNT
         marks[name]["roots"][...] = is_rare & is_absent
-    small, smaller = (family.tables(np.where(vanishes, root, point)) for root in (1e-6, 1e-7))
-    return {n: np.less(smaller[n], small[n] / 10) for n in small if range_of(n) == "probability"}
+    return vanishes
 
 
 def _for_parameters(fitted: Fitted, family: ParametricFamily, z: float) -> _Inference:
@@ -311,7 +329,7 @@ def _table_jacobians(
 
 def _statement(fitted: Fitted, spectrum: _Spectrum, boundary: list[str]) -> str:
     sentences = []
-    if not fitted.converged or (spectrum.eigenvalues < _NEGATIVE_EIGENVALUE).any():
+    if not fitted.converged or (spectrum.eigenvalues < NEGATIVE_EIGENVALUE).any():
         sentences.append("The fit is not at a maximum, so these standard errors do not hold.")
     if null_directions := int(spectrum.is_null.sum()):
         sentences.append(

@@ -111,6 +111,7 @@ def fit_measured(
             uninformed=_uninformed(family, statistics, rewards, model),
             collapsed=collapsed,
             log_likelihood=float(values[0]),
+            regresses_rewards=_regresses_rewards(problem, request),
         )
 
 
@@ -258,12 +259,16 @@ def _as_reported(family: MeasuredFamily, model: Any) -> POMDP:
     )
 
 
+def _regresses_rewards(problem: _Problem, request: Request) -> bool:
+    return "reward" in problem.data.log.columns and "reward" not in request.fixed
+
+
 def _rewards(problem: _Problem, point: Point, request: Request) -> RewardEstimate:
     """Rewards that the log does not identify keep the initial model's values, if there is one."""
     family, data, initial = problem.family, problem.data, request.initial
     shape = family.transition.allowed.shape[:2]
     given = np.zeros(shape) if initial is None else np.asarray(initial.reward, float)
-    if "reward" not in data.log.columns or "reward" in request.fixed:
+    if not _regresses_rewards(problem, request):
         return RewardEstimate(reward=given, unidentified=np.zeros(shape, bool))
     model, behaviour = _model(problem, point, given, float), family.build(point).behaviour
     reward, unidentified = regress_rewards(model, behaviour, data.pieces)  # type: ignore[arg-type]
