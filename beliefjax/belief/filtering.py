@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from beliefjax.belief import measured_inputs
 from beliefjax.belief.extended_range import saturate_cotangent
@@ -19,13 +19,14 @@ from beliefjax.belief.fast.prefix_tree import tree_that_pays
 from beliefjax.belief.forward_backward import Final, final
 from beliefjax.belief.inputs import Episodes, as_histories, encode, padded_call, validate
 from beliefjax.belief.measured_inputs import Latest
-from beliefjax.compute.arrays import ArrayInput, NDArray, array_namespace, is_concrete
-from beliefjax.compute.chunks import without_compiling
+from beliefjax.compute.arrays import ArrayInput, NDArray, array_namespace, is_compiling, is_concrete
+from beliefjax.compute.chunks import next_power_of_two, rows_on_host, without_compiling
 from beliefjax.compute.devices import jit_sharded
 from beliefjax.compute.extended_float import ExtendedFloat
 from beliefjax.compute.padding import call_padded
 from beliefjax.compute.precision import rounded_for_device
-from beliefjax.compute.program_cache import jit_large, jit_small
+from beliefjax.compute.profile import profile
+from beliefjax.compute.program_cache import Compiled, jit_large, jit_small
 from beliefjax.compute.threads import runs_now_on_one_cpu
 from beliefjax.data.histories import Histories
 from beliefjax.display import Displayable
@@ -105,29 +106,36 @@ def _scaled_filter(logs: Histories, model: POMDP) -> tuple[Filtered, Bool[Array,
     return as_filtered(end.alpha, _first_impossible(end), logs.lengths), untrusted
 
 
-def _filter_now(model: POMDP, logs: Histories) -> Filtered:
-    """`_filter`, which compiles the extended-range recursion only if some history needs it."""
-    filtered, untrusted = padded_call(_scaled_filter, model, logs, logs)
-    if not len(rows := np.flatnonzero(untrusted)):
-        return filtered
-    # Rows are repeated up to a power of two, so that few shapes are compiled.
-    rows = np.resize(rows, 1 << max((len(rows) - 1).bit_length(), 4))
-    again = jax.tree.map(lambda leaf: np.asarray(leaf)[rows], logs)
-
-    def patched(leaf: Array, exact: Array) -> Array:
-        copy = np.array(leaf)
-        copy[rows] = exact
-        return jax.device_put(copy)
-
-    return jax.tree.map(patched, filtered, padded_call(_filter, model, again, again))
-
-
 @jit_sharded
 def _log_likelihood(logs: Histories, model: POMDP) -> Array:
     operator, start, steps = encode(model, logs)
     if isinstance(operator, MeasuredOperator):
         return measured.log_likelihood(operator, start, steps)
     return parallel_scan.log_likelihood(operator, start, steps)
+
+
+@jit_large
+def _scaled_log_likelihood(logs: Histories, model: POMDP) -> tuple[Array, Bool[Array, " batch"]]:
+    operator, start, steps = encode(model, logs)
+    assert not isinstance(operator, MeasuredOperator)
+    return batched.scaled_log_likelihood(operator, start, steps)
+
+
+def _scaled_then_exact(scaled: Compiled, exact: Compiled, model: POMDP, logs: Histories) -> PyTree:
+    """The result of `exact`, which is compiled only if `scaled` cannot be trusted for a history."""
+    result, untrusted = padded_call(scaled, model, logs, logs)
+    if not len(rows := np.flatnonzero(untrusted)):
+        return result
+    # Rows are repeated up to a power of two, so that few shapes are compiled.
+    rows = np.resize(rows, next_power_of_two(max(len(rows), 16)))
+    again = rows_on_host(logs, rows)
+
+    def patched(leaf: Array, recomputed: Array) -> Array:
+        copy = np.array(leaf)
+        copy[rows] = recomputed
+        return jax.device_put(copy)
+
+    return jax.tree.map(patched, result, padded_call(exact, model, again, again))
 
 
 @jit_sharded
@@ -161,7 +169,8 @@ def _before_first_step(logs: Histories, model: POMDP) -> Filtered:
 
 def _is_known_symbols(model: POMDP, logs: Histories) -> bool:
     """Whether the host may look at these histories, and steer by what it sees."""
-    return not model.channels and runs_now_on_one_cpu(model, logs)
+    is_whole = logs.actions.shape[1] < parallel_scan.SHORTEST_CUT
+    return is_whole and not model.channels and runs_now_on_one_cpu(model, logs)
 
 
 def _by_prefix_tree(model: POMDP, logs: Histories) -> Filtered | None:
@@ -188,9 +197,9 @@ def filter_histories(
     then first multiplies b by it, and the likelihood includes that of the actions.
     """
     model, logs = validate(*as_histories(model, logs), behaviour)
-    if not _is_known_symbols(model, logs) or logs.actions.shape[1] >= parallel_scan.SHORTEST_CUT:
+    if not _is_known_symbols(model, logs):
         return padded_call(_filter, model, logs, logs)
-    return _by_prefix_tree(model, logs) or _filter_now(model, logs)
+    return _by_prefix_tree(model, logs) or _scaled_then_exact(_scaled_filter, _filter, model, logs)
 
 
 def log_likelihood(
@@ -198,9 +207,14 @@ def log_likelihood(
 ) -> Float[Array, " batch"]:
     """log P(what was seen | the actions) for each history; -inf, with gradient 0, if impossible."""
     model, logs = validate(*as_histories(model, logs), behaviour)
-    if _is_known_symbols(model, logs) and (filtered := _by_prefix_tree(model, logs)):
+    if is_compiling() and profile().has_float64:
+        # The caller compiles it. A `jit` of our own would trace the value twice under `grad`.
+        return padded_call(_log_likelihood.function, model, logs, logs)
+    if not _is_known_symbols(model, logs):
+        return padded_call(_log_likelihood, model, logs, logs)
+    if filtered := _by_prefix_tree(model, logs):
         return filtered.log_likelihood
-    return padded_call(_log_likelihood, model, logs, logs)
+    return _scaled_then_exact(_scaled_log_likelihood, _log_likelihood, model, logs)
 
 
 def _column(name: str, values: ArrayInput, batch: int) -> NDArray:

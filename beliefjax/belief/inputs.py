@@ -1,5 +1,6 @@
 """The inputs of the Bayes filter, forward–backward and Viterbi: validated, padded and encoded."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple, Protocol
@@ -150,7 +151,7 @@ def call_on_histories(
 
 
 def padded_call(
-    compiled: Compiled, model: POMDP, logs: Histories, batch: PyTree, *shared: Any
+    compiled: Callable[..., PyTree], model: POMDP, logs: Histories, batch: PyTree, *shared: Any
 ) -> Any:
     """`compiled(batch, model, *shared)`, with the padding that suits these validated histories."""
     tight = tight_shape(logs) if is_concrete(logs) else None

@@ -13,17 +13,28 @@ from beliefjax.compute.precision import context_of_program
 from beliefjax.compute.profile import profile
 
 AnyArray = TypeVar("AnyArray", bound=NDArray)
+Tree = TypeVar("Tree")
 
 
-def bucket(size: int) -> int:
-    """Round up to one of four sizes an octave, so that padding wastes under a quarter."""
-    step = 1 << max((size - 1).bit_length() - 3, 0)
+def bucket(size: int, sizes_an_octave: int = 4) -> int:
+    """Round up to one of a few sizes an octave. With four, padding wastes under a quarter."""
+    step = 1 << max((size - 1).bit_length() - sizes_an_octave.bit_length(), 0)
     return -(-size // step) * step
+
+
+def next_power_of_two(size: int) -> int:
+    """The least power of two that is at least `size`."""
+    return 1 << max(size - 1, 0).bit_length()
 
 
 def batch_size(batch: PyTree) -> int:
     """The length of the leading axis that all leaves share."""
     return jax.tree.leaves(batch)[0].shape[0]
+
+
+def rows_on_host(batch: Tree, rows: np.ndarray | slice) -> Tree:
+    """These rows of every leaf, by NumPy, since JAX would compile for each number of them."""
+    return jax.tree.map(lambda leaf: np.asarray(leaf)[rows], batch)
 
 
 def split(batch: PyTree, limit: int) -> PyTree:

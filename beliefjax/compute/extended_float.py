@@ -149,6 +149,13 @@ class ExtendedFloat(NamedTuple):
         log_scale = jnp.stack([rounded + term, error + rounding_error(rounded, term)], axis=-1)
         return ExtendedFloat(product.mantissa, product.exponent - top[..., None], log_scale)
 
+    def sum(self) -> "ExtendedFloat":
+        """Each vector's sum, as [..., 1]. The vectors must be canonical, or have one exponent."""
+        top = self.exponent.max(axis=-1, keepdims=True)
+        total = scale(self.mantissa, self.exponent - top).sum(axis=-1, keepdims=True)
+        mantissa, exponent, _ = ExtendedFloat.of(total)
+        return ExtendedFloat(mantissa, top + exponent, self.log_scale)
+
     def dot(self, matrix: "ExtendedFloat") -> "ExtendedFloat":
         """Each vector times its own matrix. Both must be canonical."""
         terms = ExtendedFloat(self.mantissa[..., None], self.exponent[..., None]).times(matrix)

@@ -74,12 +74,19 @@ def fold_flagged(
 
 def take_rows(batch: Tree, rows: Int[Array, " rows"]) -> Tree:
     """These rows of every leaf; zeros for an index past the end."""
-    return jax.tree.map(lambda leaf: leaf.at[rows].get(mode="fill", fill_value=0), batch)
+    return jax.tree.map(
+        lambda leaf: leaf.at[rows].get(mode="fill", fill_value=0, wrap_negative_indices=False),
+        batch,
+    )
 
 
 def put_rows(batch: Tree, rows: Int[Array, " rows"], values: Tree) -> Tree:
     """Replace these rows of every leaf; an index past the end changes nothing."""
-    return jax.tree.map(lambda leaf, new: leaf.at[rows].set(new, mode="drop"), batch, values)
+    return jax.tree.map(
+        lambda leaf, new: leaf.at[rows].set(new, mode="drop", wrap_negative_indices=False),
+        batch,
+        values,
+    )
 
 
 def recompute_flagged(

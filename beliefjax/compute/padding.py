@@ -16,7 +16,7 @@ import jax
 from jaxtyping import PyTree
 
 from beliefjax.compute.arrays import is_compiling, is_concrete
-from beliefjax.compute.chunks import batch_size, resized
+from beliefjax.compute.chunks import batch_size, next_power_of_two, resized
 from beliefjax.compute.devices import relative_speed
 from beliefjax.compute.program_cache import signature
 
@@ -86,7 +86,7 @@ def _envelope(*shapes: Shape) -> Shape:
 
 
 def _powers_of_two(shape: Shape) -> Shape:
-    return tuple(1 << max(length - 1, 0).bit_length() for length in shape)
+    return tuple(map(next_power_of_two, shape))
 
 
 @lru_cache(1024)

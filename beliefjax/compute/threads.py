@@ -17,7 +17,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from beliefjax.compute.arrays import is_compiling, is_concrete
-from beliefjax.compute.chunks import batch_size
+from beliefjax.compute.chunks import batch_size, rows_on_host
 from beliefjax.compute.devices import shard_count
 from beliefjax.compute.profile import assuming, profile
 
@@ -77,9 +77,8 @@ class RowsOnCores:
 
         def share(first: int) -> PyTree:
             overlap = max(first + size - total, 0)
-            rows = jax.tree.map(lambda leaf: np.asarray(leaf)[first - overlap :][:size], batch)
-            result = self.function(rows, *shared, **static)
-            return jax.tree.map(lambda leaf: np.asarray(leaf)[overlap:], result)
+            rows = rows_on_host(batch, slice(first - overlap, first - overlap + size))
+            return rows_on_host(self.function(rows, *shared, **static), slice(overlap, None))
 
         shares = map_in_threads(share, range(0, total, size))
         return jax.tree.map(lambda *leaves: jax.device_put(np.concatenate(leaves)), *shares)

@@ -50,11 +50,6 @@ class Steps(NamedTuple):
         """With time as the first axis, for a scan."""
         return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), self)
 
-    def idle_step(self) -> "Steps":
-        """One idle step for each history."""
-        zeros = jax.tree.map(lambda x: jnp.zeros(x.shape[:1] + x.shape[2:], x.dtype), self)
-        return zeros._replace(code=jnp.full_like(zeros.code, IDLE))
-
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)

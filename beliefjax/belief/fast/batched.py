@@ -21,7 +21,13 @@ from beliefjax.belief.forward_backward import Final
 from beliefjax.compute import chunks
 from beliefjax.compute.arrays import row_sums
 from beliefjax.compute.devices import scaled_budget, scaled_chunk
-from beliefjax.compute.extended_float import ExtendedFloat, exponent_of, saturate, scale
+from beliefjax.compute.extended_float import (
+    ExtendedFloat,
+    exponent_of,
+    log_of_scaled,
+    saturate,
+    scale,
+)
 from beliefjax.compute.flagged_rows import fold_flagged, put_rows, recompute_flagged, take_rows
 from beliefjax.model.matrices.dense import Dense
 from beliefjax.model.measurements.operator import AnyOperator
@@ -148,20 +154,28 @@ def _exact_log_likelihood(
     operator: Operator, start: ExtendedFloat, steps: Steps, fast: Array, untrusted: Array
 ) -> Float[Array, " batch"]:
     def slow(start: ExtendedFloat, steps: Steps) -> Array:
-        return forward_backward.final(operator, start, steps).alpha.normalised()[1]
+        total = forward_backward.final(operator, start, steps).alpha.sum()
+        return log_of_scaled(total.mantissa, total.exponent)[:, 0]
 
     limit = extended_range.histories_at_once(operator)
     return recompute_flagged(slow, fast, untrusted, limit, start, steps)
 
 
-def _log_likelihood(operator: Operator, start: ExtendedFloat, steps: Steps) -> Array:
+def scaled_log_likelihood(
+    operator: Operator, start: ExtendedFloat, steps: Steps
+) -> tuple[Float[Array, " batch"], Bool[Array, " batch"]]:
+    """`scaled_final`, for the log-likelihood."""
     table = kgram_tables.best_table(operator, steps, gradient=False)
 
     def run(chunk: tuple[ExtendedFloat, Steps]) -> tuple[Array, Array]:
         fast, untrusted = _scaled_pass(operator, table, *chunk, Exact.LIKELIHOOD)
         return fast.log_likelihood(), untrusted
 
-    fast = chunks.map_chunks(run, (start, steps), histories_at_once(operator))
+    return chunks.map_chunks(run, (start, steps), histories_at_once(operator))
+
+
+def _log_likelihood(operator: Operator, start: ExtendedFloat, steps: Steps) -> Array:
+    fast = scaled_log_likelihood(operator, start, steps)
     return _exact_log_likelihood(operator, start, steps, *fast)
 
 
@@ -192,7 +206,8 @@ def _gradient(
     def add_chunk(total: Operator, chunk: tuple) -> tuple[Operator, tuple[Array, Array]]:
         start, steps, cotangent = chunk
         fast, untrusted = traced or _traced_pass(operator, table, start, steps, exact)
-        beta = jnp.where(untrusted[:, None], 0, last_beta(fast.alpha, cotangent))
+        beta = last_beta(ExtendedFloat(fast.last, fast.exponent[:, None]), cotangent)
+        beta = jnp.where(untrusted[:, None], jnp.zeros_like(fast.last), beta)
         encoded = table.encode(operator, steps)
         on_table, on_start = scaled.vjp(kgrams, start, encoded, fast.kept, beta)
         return jax.tree.map(jnp.add, total, on_table), (on_start, untrusted)
@@ -241,10 +256,10 @@ def _log_likelihood_vjp(
     residuals: _Residuals, weights: Float[Array, " batch"]
 ) -> tuple[Operator, ExtendedFloat, None]:
     def last_beta(alpha: ExtendedFloat, weights: Array) -> Array:
-        def log_sum(mantissa: Array) -> Array:
-            return ExtendedFloat(mantissa, alpha.exponent).normalised()[1]
-
-        return jax.vjp(log_sum, alpha.mantissa)[1](weights)[0]
+        total = alpha.sum()
+        is_possible = total.mantissa != 0
+        share = weights[:, None] / jnp.where(is_possible, total.mantissa, 1)
+        return scale(jnp.where(is_possible, share, 0), alpha.exponent - total.exponent)
 
     return _gradient(residuals, Exact.LIKELIHOOD, last_beta, weights)
 

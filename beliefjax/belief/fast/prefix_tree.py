@@ -16,6 +16,7 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
+from beliefjax.compute.chunks import rows_on_host
 from beliefjax.compute.threads import map_in_threads
 from beliefjax.data.histories import Histories
 
@@ -39,10 +40,6 @@ class Level(NamedTuple):
     """One that begins so."""
     parent: Int[np.ndarray, " node"]
     """Its node in the level before; in the first level, that history."""
-
-
-def _rows(batch: State, rows: Int[np.ndarray, " row"]) -> State:
-    return jax.tree.map(lambda leaf: np.asarray(leaf)[rows], batch)
 
 
 def _run_of_steps(logs: Histories, first: int, count: int) -> Histories:
@@ -73,7 +70,7 @@ def _has_collisions(logs: Histories, steps: int) -> bool:
     """
     rows = np.flatnonzero(logs.lengths)
     size = min(8 * math.isqrt(len(rows)), len(rows))
-    sample = _rows(logs, np.random.default_rng(0).choice(rows, size, replace=False))
+    sample = rows_on_host(logs, np.random.default_rng(0).choice(rows, size, replace=False))
     distinct, _ = _distinct(sample.initial_observations, _run_of_steps(sample, 0, steps))
     return size - len(distinct) >= min(16, size // 2)
 
@@ -115,9 +112,9 @@ class PrefixTree(NamedTuple):
         """Each history's state, from functions that `begin` and `extend` a block of them."""
 
         def advance(depth: int, before: State | None, nodes: np.ndarray) -> State:
-            history, parent = _rows(self.levels[depth], nodes)
-            rows = _rows(logs, history)
-            state = begin(rows) if before is None else _rows(before, parent)
+            history, parent = rows_on_host(self.levels[depth], nodes)
+            rows = rows_on_host(logs, history)
+            state = begin(rows) if before is None else rows_on_host(before, parent)
             run = _run_of_steps(rows, depth * self.stride, self.stride)
             return jax.device_get(extend((jax.device_get(state), run)))
 
@@ -127,7 +124,7 @@ class PrefixTree(NamedTuple):
             nodes = np.arange(-(-count // self.block) * self.block).clip(max=count - 1)
             blocks = map_in_threads(partial(advance, depth, states), nodes.reshape(-1, self.block))
             states = jax.tree.map(lambda *leaves: np.concatenate(leaves), *blocks)
-        return jax.device_put(_rows(states, self.leaf))
+        return jax.device_put(rows_on_host(states, self.leaf))
 
 
 def tree_that_pays(logs: Histories, step_cost: float) -> PrefixTree | None:

@@ -14,9 +14,11 @@ from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from beliefjax.compute import extended_float
 from beliefjax.compute.arrays import any_of, least_positive, row_sums
 from beliefjax.compute.extended_float import (
     LOWEST,
@@ -31,6 +33,7 @@ from beliefjax.compute.flagged_rows import any_across_vmap, branch
 from beliefjax.model.operator import Operator, Steps
 
 Total = TypeVar("Total")
+Tree = TypeVar("Tree")
 
 _TERMS_A_PARTIAL_SUM = 2**12
 
@@ -99,9 +102,9 @@ def _shrinkage(operator: Operator) -> _Shrinkage:
         is_mixing = has_no_gap & (of_move + of_sum <= ceiling(values.dtype))
     octaves = jnp.where(is_mixing, of_sum, of_entry)
     # Entries need room to differ from one another, which a sum does not. Nor may a sum overflow.
-    room = jnp.where(is_mixing, headroom(values.dtype), headroom(values.dtype) // 2)
-    period = room // jnp.maximum(octaves, operator.states.bit_length() + 1)
-    return _Shrinkage(is_mixing, octaves, jnp.maximum(period, 1).astype(jnp.int32))
+    room = jnp.where(is_mixing, 2, 1).astype(jnp.int32) * (headroom(values.dtype) // 2)
+    period = jax.lax.div(room, jnp.clip(octaves, operator.states.bit_length() + 1, room))
+    return _Shrinkage(is_mixing, octaves, period)
 
 
 def _is_endangered(alpha: Array, shift: Array, shrinkage: _Shrinkage) -> Bool[Array, " batch"]:
@@ -125,11 +128,19 @@ def _initial(start: ExtendedFloat) -> tuple[Float[Array, "batch state"], _Scale]
     return first, _Scale(exponent, any_of((start.mantissa != 0) & (first == 0), axis=1))
 
 
-def _schedule(steps: Steps, shrinkage: _Shrinkage, idle: int) -> tuple[Steps, Bool[Array, " time"]]:
-    """The steps by time, then some `idle` ones; and before which of them α is rescaled."""
-    times = jnp.arange(steps.shape[1] + idle, dtype=jnp.int32)
-    is_due = (jax.lax.rem(times, shrinkage.period) == 0) & (times < steps.shape[1])
-    return (steps.padded(0, idle) if idle else steps).time_major(), is_due
+def _is_due(time: Int[Array, ""], shrinkage: _Shrinkage) -> Bool[Array, ""]:
+    """Whether α is rescaled in the step that leaves this time."""
+    return jax.lax.rem(time, shrinkage.period) == 0
+
+
+def _arriving(steps: Steps) -> Steps:
+    """The step that arrives at each time from 0 to T + 1. The first and the last are idle."""
+    return steps.padded(1, 1).time_major()
+
+
+def _at(by_time: Tree, time: Int[Array, ""] | int) -> Tree:
+    index = partial(jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+    return jax.tree.map(lambda leaf: index(leaf, time), by_time)
 
 
 def _predict(
@@ -164,12 +175,13 @@ def forward(operator: Operator, start: ExtendedFloat, steps: Steps) -> Forward:
     def advance(
         carry: tuple[Array, _Scale], inputs: tuple[Steps, Array]
     ) -> tuple[tuple[Array, _Scale], PyTree]:
-        (alpha, scale), (step, due) = carry, inputs
+        (alpha, scale), (step, time) = carry, inputs
+        due = _is_due(time, shrinkage)
         (predicted, _), scale = _predict(operator, shrinkage, alpha, scale, step, due)
         alpha = predicted * operator.likelihoods(step)
         return (alpha, scale), row_sums(alpha) != 0
 
-    inputs = _schedule(steps, shrinkage, idle=0)
+    inputs = steps.time_major(), np.arange(steps.shape[1], dtype=np.int32)
     (last, scale), kept = jax.lax.scan(advance, _initial(start), inputs)
     return Forward(last, scale.exponent, scale.may_underflow & ~shrinkage.is_mixing, kept)
 
@@ -185,20 +197,17 @@ def traced_forward(
     Its loop turns over after the matrix product. XLA would otherwise repeat the product for each
     use of it.
     """
-    shrinkage = _shrinkage(operator)
+    shrinkage, arriving, length = _shrinkage(operator), _arriving(steps), steps.shape[1]
 
-    def advance(
-        carry: tuple[Steps, Trace, _Scale], inputs: tuple[Steps, Array]
-    ) -> tuple[tuple[Steps, Trace, _Scale], PyTree]:
-        (step, trace, scale), (next_step, due) = carry, inputs
-        alpha = trace.predicted * operator.likelihoods(step)
-        return (next_step, *_predict(operator, shrinkage, alpha, scale, next_step, due)), keep(
-            trace, alpha
-        )
+    def advance(carry: tuple[Trace, _Scale], time: Array) -> tuple[tuple[Trace, _Scale], PyTree]:
+        trace, scale = carry
+        alpha = trace.predicted * operator.likelihoods(_at(arriving, time))
+        step, due = _at(arriving, time + 1), _is_due(time, shrinkage) & (time < length)
+        return _predict(operator, shrinkage, alpha, scale, step, due), keep(trace, alpha)
 
     first, scale = _initial(start)
-    initial = steps.idle_step(), Trace(first, jnp.ones(len(first), first.dtype)), scale
-    (_, (last, _), scale), kept = jax.lax.scan(advance, initial, _schedule(steps, shrinkage, 1))
+    initial = Trace(first, jnp.ones(len(first), first.dtype)), scale
+    ((last, _), scale), kept = jax.lax.scan(advance, initial, np.arange(length + 1, dtype=np.int32))
     return Forward(last, scale.exponent, scale.may_underflow & ~shrinkage.is_mixing, kept)
 
 
@@ -223,22 +232,18 @@ def _fold_backward(
     total: Total,
 ) -> tuple[Float[Array, "batch state"], Total, PyTree]:
     """Scan `visit` from time T down to 0. Gives β_0, the total, and what `visit` stacked."""
-    transposed, by_time = operator.transposed(), (steps.padded(1, 0).time_major(), trace)
-
-    def at(time: Array) -> tuple[Steps, Trace]:
-        index = partial(jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
-        return jax.tree.map(lambda leaf: index(leaf, time), by_time)
+    transposed, by_time = operator.transposed(), (_arriving(steps), trace)
 
     def retreat(carry: tuple[Array, Total], time: Array) -> tuple[tuple[Array, Total], PyTree]:
-        (beta, total), (step, (predicted, factor)) = carry, at(time)
-        step_before, before = at(jnp.maximum(time - 1, 0))
+        (beta, total), (step, (predicted, factor)) = carry, _at(by_time, time)
+        step_before, before = _at(by_time, jnp.maximum(time - 1, 0))
         alpha_before = before.predicted * operator.likelihoods(step_before)
         # Only a state that is ruled out can saturate, and it passes nothing to one that is not.
         weighted = saturate(beta * operator.likelihoods(step) * factor[:, None])
         total, kept = visit(total, _Time(step, alpha_before, predicted, beta, weighted))
         return (transposed.predict(step, weighted), total), kept
 
-    times = jnp.arange(len(trace.factor), dtype=jnp.int32)
+    times = np.arange(len(trace.factor), dtype=np.int32)
     (first_beta, total), kept = jax.lax.scan(retreat, (last_beta, total), times, reverse=True)
     return first_beta, total, kept
 
@@ -288,11 +293,9 @@ def vjp(
     on_start, total, _ = _fold_backward(operator, steps, trace, lifted, add_time, nothing)
     gradients = (total.flushed().earlier, on_start)
     on_operator, on_start = jax.tree.map(lambda leaf: leaf * power_of_two(-lift, dtype), gradients)
-
-    def scaled_start(mantissa: Array) -> Array:
-        return ExtendedFloat(mantissa, start.exponent).aligned(headroom(dtype))[0]
-
-    return on_operator, jax.vjp(scaled_start, start.mantissa)[1](on_start)[0]
+    top = _initial(start)[1].exponent + headroom(dtype)
+    shift = start.exponent - top[:, None]
+    return on_operator, extended_float.scale(on_start * 2.0 ** headroom(dtype), shift)
 
 
 def smoothed(operator: Operator, steps: Steps, trace: Trace) -> Float[Array, "batch time state"]:

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from beliefjax.compute.arrays import einsum, gather, scatter_add
+from beliefjax.compute.arrays import NDArray, einsum, gather, scatter_add
+from beliefjax.compute.profile import profile
 
 Carry = TypeVar("Carry")
 
@@ -27,6 +28,11 @@ def _running_sums(counts: Int[Array, "word count"]) -> Int[Array, "word count"]:
     return einsum("ij,jk->ik", triangle, counts.astype(jnp.float32)).astype(jnp.int32)
 
 
+def _row_numbers(batch: int) -> Int[NDArray, " batch"]:
+    """On a CPU a constant, which lets XLA merge equal sorts. An accelerator's would be large."""
+    return (jnp if profile().is_accelerator else np).arange(batch, dtype=np.int32)
+
+
 def _ranks(
     choice: Int[Array, " batch"], count: int
 ) -> tuple[Int[Array, " count"], Int[Array, " batch"]]:
@@ -35,9 +41,9 @@ def _ranks(
     Each choice has a bit vector of its rows. A rank is the number of bits in the earlier words,
     plus a population count within one word. So the running sum is over words, and not over rows.
     """
-    rows = jnp.arange(len(choice), dtype=jnp.int32)
+    rows = _row_numbers(len(choice))
     word = (rows >> _WORD_BITS) * count + choice.astype(jnp.int32)
-    bit = jnp.uint32(1) << (rows & (2**_WORD_BITS - 1)).astype(jnp.uint32)
+    bit = np.uint32(1) << (rows & (2**_WORD_BITS - 1)).astype(np.uint32)
     words = jnp.zeros(-(-len(choice) >> _WORD_BITS) * count, jnp.uint32)
     words = scatter_add(words, word, bit)
     ones = jax.lax.population_count(words).astype(jnp.int32).reshape(-1, count)
@@ -49,7 +55,7 @@ def _ranks(
 def _inverse(place: Int[Array, " batch"], places: int) -> Int[Array, " place"]:
     """The row in each place; the batch size, where there is none."""
     empty = jnp.full(places, len(place), jnp.int32)
-    return scatter_add(empty, place, jnp.arange(-len(place), 0, dtype=jnp.int32))
+    return scatter_add(empty, place, _row_numbers(len(place)) - len(place))
 
 
 class PaddedTiles(NamedTuple):

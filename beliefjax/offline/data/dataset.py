@@ -14,6 +14,7 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Bool, Float, Int, PyTree
 
+from beliefjax.compute.chunks import next_power_of_two
 from beliefjax.compute.streams import Spool, Stream
 from beliefjax.data.log import Log, names, select_episodes
 from beliefjax.data.matching import indexed_by_model
@@ -25,7 +26,7 @@ from beliefjax.offline.data.edges import Edges, EdgeTotals
 from beliefjax.offline.data.mergeable import KeyedSums, Maximum, merge
 from beliefjax.offline.data.setting import MAX_CELLS, Setting, Table
 from beliefjax.offline.data.transitions import FOLDS, PerDecision, PieceId, Transitions
-from beliefjax.offline.device.passes import DeviceLog, capacity
+from beliefjax.offline.device.passes import DeviceLog
 from beliefjax.offline.device.route import suits_device
 
 T = TypeVar("T")
@@ -273,7 +274,7 @@ class Dataset(Setting):
         edge_of_key = np.zeros(self.shape.edges, np.int32)
         edge_of_key[keys] = np.arange(len(keys))
         edge_of = looked_up(edge_of_key, Partial(_edge_key))
-        totals = np.stack(self.total(_totals_by_fold, edge_of, edges=capacity(len(keys))))
+        totals = np.stack(self.total(_totals_by_fold, edge_of, edges=next_power_of_two(len(keys))))
         return _EdgeSums(KeyedSums(keys=keys, sums=totals[..., : len(keys)]), edge_of)
 
     @cached_property
@@ -295,7 +296,7 @@ class Dataset(Setting):
     def edge_sums(self, column: Column) -> PyTree:
         """The sum on each of the `edges` of a column, which may give a pytree of values."""
         edges = len(self.edges.cell)
-        size = edges if self.device is None else capacity(edges)
+        size = edges if self.device is None else next_power_of_two(edges)
         sums = self.total(_edge_sums, self.edge_of, column, edges=size)
         return jax.tree.map(lambda leaf: leaf[:edges], sums)
 

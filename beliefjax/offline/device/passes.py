@@ -18,7 +18,7 @@ import numpy as np
 from jax.tree_util import PyTreeDef
 from jaxtyping import Array, PyTree
 
-from beliefjax.compute.chunks import resized
+from beliefjax.compute.chunks import next_power_of_two, resized
 from beliefjax.compute.devices import scaled_budget
 from beliefjax.compute.profile import profile
 from beliefjax.compute.program_cache import Compiled
@@ -33,11 +33,6 @@ T = TypeVar("T")
 _RESIDENT_BYTES = 2**31
 """The pieces beyond this much are uploaded again in each pass."""
 _PROGRAM_MEBIBYTES = 5
-
-
-def capacity(size: int) -> int:
-    """The padded length of a vector whose own depends on the data, so that programs are reused."""
-    return 1 << max(size - 1, 0).bit_length()
 
 
 def in_device_precision() -> AbstractContextManager[None]:
@@ -131,7 +126,7 @@ class DeviceLog:
             if isinstance(array, np.ndarray) and id(array) not in self._tables
         }
         padded = {
-            key: resized(array, capacity(len(array))) if array.ndim == 1 else array
+            key: resized(array, next_power_of_two(len(array))) if array.ndim == 1 else array
             for key, array in new.items()
         }
         self._tables |= jax.device_put(jax.tree.map(for_device, padded))

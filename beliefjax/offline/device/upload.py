@@ -100,8 +100,7 @@ class Uploaded:
 
 def _padded_rows(episodes: int) -> int:
     """One of eight sizes an octave, since the bootstrap pays in full for each row of padding."""
-    step = 1 << max((episodes - 1).bit_length() - 4, 0)
-    return -(-episodes // step) * step
+    return bucket(episodes, sizes_an_octave=8)
 
 
 def _stored_columns(piece: Transitions) -> tuple[dict[str, np.ndarray], int]:

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float, UInt8
 
 from beliefjax.compute.arrays import einsum
+from beliefjax.compute.chunks import next_power_of_two
 from beliefjax.compute.devices import shard_count, shard_rows
 from beliefjax.compute.profile import on_host, profile
 from beliefjax.compute.program_cache import jit_small
@@ -41,4 +42,4 @@ def _sharded_product(
 
 def _padded(array: np.ndarray) -> np.ndarray:
     """Pad each axis with zeros to a power of two, so that few shapes are compiled."""
-    return np.pad(array, [(0, (1 << (max(n, 64) - 1).bit_length()) - n) for n in array.shape])
+    return np.pad(array, [(0, next_power_of_two(max(n, 64)) - n) for n in array.shape])

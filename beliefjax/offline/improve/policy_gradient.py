@@ -21,7 +21,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int, PyTree
 
 from beliefjax.compute.arrays import NDArray, array_namespace
-from beliefjax.compute.chunks import resized
+from beliefjax.compute.chunks import next_power_of_two, resized
 from beliefjax.compute.precision import where_supported
 from beliefjax.compute.profile import profile
 from beliefjax.compute.program_cache import jit_large
@@ -144,9 +144,9 @@ def policy_gradient(
     steps, states, actions = training.shape
     if optimizer is None:
         optimizer = _default_optimizer(updates)
-    columns = _power_of_two(actions, _MIN_PADDED_ACTIONS) if logits is None else actions
+    columns = next_power_of_two(max(actions, _MIN_PADDED_ACTIONS)) if logits is None else actions
     nonempty = transitions.shuffled[transitions.lengths[transitions.shuffled] > 0]
-    width = _power_of_two(
+    width = next_power_of_two(
         int(np.quantile(transitions.lengths[nonempty], _UNCUT_SHARE, method="higher"))
     )
     rows = max(_DECISIONS_PER_BATCH // width, _MIN_BATCH_EPISODES)
@@ -165,7 +165,7 @@ def policy_gradient(
 
     with where_supported(np.float32):
         if logits is None:
-            parameters = jnp.zeros((_power_of_two(states, _MIN_PADDED_STATES), columns))
+            parameters = jnp.zeros((next_power_of_two(max(states, _MIN_PADDED_STATES)), columns))
         else:
             # Integer parameters would have no gradient.
             parameters = jax.tree.map(_as_floats, parameters)
@@ -188,10 +188,6 @@ def policy_gradient(
 
 def _as_floats(leaf: ArrayLike) -> Array:
     return 1.0 * jnp.asarray(leaf if profile().has_float64 else np.asarray(leaf))
-
-
-def _power_of_two(size: int, least: int = 1) -> int:
-    return 1 << (max(size, least) - 1).bit_length()
 
 
 @lru_cache

@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from beliefjax.compute.arrays import NDArray, array_namespace
+from beliefjax.compute.chunks import next_power_of_two
 from beliefjax.compute.devices import scaled_chunk
 from beliefjax.regimes.shapes import PerPerson, PerTreatment, PerWeighting, Weights
 
@@ -54,7 +55,7 @@ def weighted_mean(weights: PerPerson, values: PerPerson) -> PerWeighting:
 
 def padded_strata(strata: int) -> int:
     """A power of two. Sizes are coarse since each is compiled for every number of people."""
-    return max(1 << (strata - 1).bit_length(), _FEWEST_STRATA)
+    return max(next_power_of_two(strata), _FEWEST_STRATA)
 
 
 def stratum_sums(
