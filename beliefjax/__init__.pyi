@@ -19,6 +19,8 @@ from .data.log import Log
 from .data.streamed import StreamedLog
 from .differentiable.controller_value import controller_value
 from .differentiable.pbvi import PointBasedSolution, pbvi
+from .differentiable.soft.policy import SoftPolicy
+from .differentiable.soft_policy import soft_policy
 from .errors import InputError, LostProcessError, TooCostlyError
 from .forecasting.first_passage import TimeUntil, time_until
 from .forecasting.forecast import Forecast, forecast
@@ -111,6 +113,7 @@ __all__ = [
     "RegimeValue",
     "Replayed",
     "Simulated",
+    "SoftPolicy",
     "Solution",
     "Stage",
     "StochasticController",
@@ -164,6 +167,7 @@ __all__ = [
     "simulate",
     "smooth_likelihoods",
     "smoothed_beliefs",
+    "soft_policy",
     "solve",
     "standard_errors",
     "state_policy",

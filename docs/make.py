@@ -68,6 +68,7 @@ INTERNAL = {
     ),
     "Log": ("offsets", "columns", "initial", "take"),
     "POMDP": ("kernel", "initial_emission", "payoff", "names"),
+    "SoftPolicy": ("believed_model", "act_on_beliefs", "step_cost", "check"),
     "StochasticController": (
         "reward_count",
         "initial_state",

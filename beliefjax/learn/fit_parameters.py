@@ -23,6 +23,7 @@ from beliefjax.data.histories import Histories
 from beliefjax.data.log import Log
 from beliefjax.data.matching import indexed_by_model
 from beliefjax.data.streamed import StreamedLog
+from beliefjax.differentiable.soft.policy import SoftPolicy
 from beliefjax.errors import InputError, located
 from beliefjax.learn.families.dirichlet import Concentration, pseudocounts_of
 from beliefjax.learn.families.layout import Sizes, TableLayout
@@ -31,6 +32,7 @@ from beliefjax.learn.families.named_tables import has_plain_tables
 from beliefjax.learn.families.parametric import ParametricFamily
 from beliefjax.learn.fitted import Assumption, Fitted
 from beliefjax.learn.information import parameter_units
+from beliefjax.learn.inverse_planning import check_agent, warn_if_unidentified
 from beliefjax.learn.objective import by_row
 from beliefjax.learn.objective.impossible import check_possible
 from beliefjax.learn.objective.posterior import Objective
@@ -54,6 +56,7 @@ from beliefjax.simulation.rollouts import Simulated
 
 _RESTARTS = 32
 _RESTARTS_WITH_COVARIATES = 8
+_RESTARTS_WITH_AGENT = 4
 
 
 def fit_parameters(
@@ -64,6 +67,7 @@ def fit_parameters(
     covariates: PyTree = None,
     prior: Concentration | Callable[[PyTree], Array] | None = None,
     behaviour: ArrayLike | Callable[..., ArrayLike] | None = None,
+    agent: Callable[..., SoftPolicy] | None = None,
     restarts: int | None = None,
     optimizer: "OptaxOptimizer | None" = None,
     batch_size: int | None = None,
@@ -80,6 +84,8 @@ def fit_parameters(
     is a list of names, such as ["dose", "lag(y)", "lead(time)", "step"], and each row of the log
     has the model `build(parameters, row)`, where `row` is a dict of those values.
     `behaviour` is a table [S,A], or a function that returns one from the arguments of `build`.
+    `agent` returns a `soft_policy` from those arguments. The likelihood then includes its choices,
+    so that rewards can be fitted (inverse planning), with a warning of any that are not identified.
     `prior` is as for `fit`, or a function from the parameters to a log-density.
     These functions must be pure: they are compiled once, and see no later change to a global.
     """
@@ -98,7 +104,9 @@ def fit_parameters(
     with where_supported(dtype):
         first_parameters = parameters if draw is None else draw(as_key(seed))
     first_point, row_names = _flatten(first_parameters), _row_names(covariates)
-    family = _family(build, first_parameters, prior, behaviour, row_names)
+    if agent is not None:
+        check_agent(agent, behaviour, row_names)
+    family = _family(build, first_parameters, prior, behaviour, agent, row_names)
     data = training_data(logs, channels=_outline(family, first_point, logs, covariates))
     family = replace(family, passive=data.log.passive)
     if covariates is not None and (data.stream is not None or data.shared):
@@ -112,6 +120,7 @@ def fit_parameters(
     has_covariates = first_covariates is not None
 
     default_restarts = _RESTARTS_WITH_COVARIATES if has_covariates else _RESTARTS
+    default_restarts = default_restarts if agent is None else _RESTARTS_WITH_AGENT
     restarts = settings.restarts_or(default_restarts, len(first_point))
     # Starts are drawn before float64 is enabled, since precision changes what a key gives.
     with where_supported(dtype):
@@ -123,6 +132,8 @@ def fit_parameters(
             data = data.map(partial(_with_row_covariates, family, first_point, first_model.model))
         else:
             data = data.map(partial(indexed_by_model, first_model.model))
+        if (first_agent := family.agent(jnp.asarray(first_point), first_covariates)) is not None:
+            first_agent.check(first_model.model, int(data.log.lengths.max()))
         if prior is not None and not callable(prior):
             if has_covariates or not has_plain_tables(first_model.model):
                 raise InputError(
@@ -130,7 +141,8 @@ def fit_parameters(
                     "must be a function of the parameters"
                 )
             family = _with_dirichlet_prior(family, prior, first_model)
-        objective = Objective.of(family, data, None if has_covariates else _layout(first_model))
+        is_tables_alone = not has_covariates and agent is None
+        objective = Objective.of(family, data, _layout(first_model) if is_tables_alone else None)
         units = parameter_units(objective, first_point, data.events)
         starts = drawn_starts
         if starts is None:
@@ -140,6 +152,11 @@ def fit_parameters(
         if result.value == -np.inf:
             if not has_covariates:
                 check_possible(first_model, data)
+            if agent is not None:
+                raise InputError(
+                    "no starting point gave the choices a finite log-likelihood; check that the "
+                    "agent's model allows all that the log shows, and that its planning converges"
+                )
             raise InputError(
                 "no starting point gave a finite log-likelihood and gradient, or the optimiser "
                 "diverged; try other starting parameters, or a smaller learning rate. In a "
@@ -147,6 +164,7 @@ def fit_parameters(
             )
         with located("at the fitted parameters"):
             _checked_build(family, result.point, first_covariates)
+            family.agent(jnp.asarray(result.point), first_covariates)
 
     # The results are in the caller's own precision.
     model: POMDP | None = None
@@ -164,14 +182,17 @@ def fit_parameters(
         fits_behaviour=callable(behaviour),
     )
     with on_host():
-        return Fitted.of(
+        fitted = Fitted.of(
             result,
             model=model,
             parameters=fitted_parameters,
             behaviour=behaviour_table,
             free_parameters=len(result.point),
-            assumption=assumption,
+            assumption=assumption if agent is None else Assumption.AGENT,
         )
+    if agent is not None:
+        warn_if_unidentified(fitted)
+    return fitted
 
 
 def _row_names(covariates: PyTree) -> tuple[str, ...]:
@@ -249,6 +270,7 @@ def _family(
     parameters: PyTree,
     prior: Concentration | Callable[[PyTree], Array] | None,
     behaviour: ArrayLike | Callable[..., ArrayLike] | None,
+    agent: Callable[..., SoftPolicy] | None,
     row_covariates: tuple[str, ...],
 ) -> ParametricFamily:
     """The family for a log with actions. A Dirichlet prior needs a built model, so it has none."""
@@ -265,6 +287,7 @@ def _family(
         leaf_shapes=tuple(map(np.shape, leaves)),
         passive=False,
         row_covariates=row_covariates,
+        build_agent=agent,
     )
 
 

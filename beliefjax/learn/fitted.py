@@ -49,6 +49,10 @@ class Assumption(Enum):
         "does may explain the log equally well. The log-likelihood includes the probabilities of "
         "the actions."
     )
+    AGENT = (
+        "The fit assumes that the actions came from the given soft-optimal agent, who saw what the "
+        "log shows and no more. The log-likelihood includes the probabilities of the actions."
+    )
 
     @staticmethod
     def of(*, passive: bool, has_behaviour: bool, fits_behaviour: bool) -> "Assumption":

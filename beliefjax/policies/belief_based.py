@@ -46,11 +46,15 @@ class BeliefBasedPolicy(Policy[BeliefState]):
     def act_on_beliefs(self, beliefs: Float[Array, "batch state"], inputs: PolicyInput) -> Decision:
         """The decision at beliefs that already include these inputs."""
 
+    def believed_model(self, model: POMDP) -> POMDP:
+        """The model that it filters with: by default, the one in which it acts."""
+        return model
+
     def step_cost(self, model: POMDP) -> float:
         return update_cost(model.kernel)
 
     def initial_state(self, model: POMDP, inputs: PolicyInput) -> BeliefState:
-        seen = inputs.observation
+        model, seen = self.believed_model(model), inputs.observation
         beliefs, _ = initial_joint(model, seen, len(seen), inputs.covariates).normalised()
         operator = with_step_in_action(model).kernel.operator(rewards_seen=True)
         return BeliefState(beliefs=beliefs, operator=operator, covariates=inputs.covariates)
@@ -58,7 +62,7 @@ class BeliefBasedPolicy(Policy[BeliefState]):
     def step(
         self, model: POMDP, state: BeliefState, inputs: PolicyInput
     ) -> tuple[Decision, BeliefState]:
-        beliefs = _bayes_update(model, state, inputs)
+        beliefs = _bayes_update(self.believed_model(model), state, inputs)
         state = state._replace(beliefs=beliefs, covariates=inputs.covariates)
         return self.act_on_beliefs(beliefs, inputs), state
 
@@ -81,7 +85,7 @@ def _bayes_update(
         action = jnp.asarray(action_at(model, action, inputs.step - 1))
         last_step = kernel.steps(state.operator, action, seen, inputs.last_reward, active)
     beliefs, _ = bayes.update(state.operator, state.beliefs, last_step)
-    return beliefs
+    return beliefs.astype(state.beliefs.dtype)
 
 
 @jax.tree_util.register_dataclass

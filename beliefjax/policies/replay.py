@@ -34,7 +34,7 @@ def action_probabilities(
     function = _step_by_step
     if isinstance(policy, BeliefBasedPolicy):
         # A log need not come from the model, so use the filter that is safe from underflow.
-        function, batch = _on_beliefs, (logs, filtered_beliefs(model, logs))
+        function, batch = _on_beliefs, (logs, filtered_beliefs(policy.believed_model(model), logs))
     cost = _STEP_COST + policy.step_cost(model)
     batch, policy = rounded_for_device((batch, policy), model.dtype)
     padded = call_padded(function, batch, policy, model, entry_cost=cost, tight=logs.actions.shape)

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, PyTree
 
 from beliefjax.compute.arrays import NDArray
 from beliefjax.data.log import with_initial_emission
+from beliefjax.differentiable.soft.policy import SoftPolicy
 from beliefjax.learn.families import dirichlet
 from beliefjax.learn.families.model_tables import BuiltModel, tables_of
 from beliefjax.model.kernels import JointKernel
@@ -40,6 +41,7 @@ class ParametricFamily:
     """Whether the log has no actions, so that the first state emits before any transition."""
     row_covariates: tuple[str, ...] = field(default=(), metadata=_STATIC)
     """If there are any, each row of the log has its own model, built from these."""
+    build_agent: Callable[..., SoftPolicy] | None = field(default=None, metadata=_STATIC)
 
     def row(self, values: Array) -> dict[str, Array]:
         """A row's covariates by name, as the user's function takes them."""
@@ -61,8 +63,7 @@ class ParametricFamily:
 
     def build(self, point: Array, covariates: PyTree = None) -> BuiltModel:
         """The model at a point, for an episode or a row with these covariates."""
-        parameters = self.split(point)
-        arguments = (parameters,) if covariates is None else (parameters, covariates)
+        arguments = self._arguments(point, covariates)
         model = self.build_model(*arguments)
         if not isinstance(model, POMDP):
             raise TypeError(f"build must return a POMDP, but it returned a {type(model).__name__}")
@@ -71,6 +72,18 @@ class ParametricFamily:
         if self.build_behaviour is None:
             return BuiltModel(model=model, behaviour=self.behaviour_table)
         return BuiltModel(model=model, behaviour=jnp.asarray(self.build_behaviour(*arguments)))
+
+    def agent(self, point: Array, covariates: PyTree = None) -> SoftPolicy | None:
+        """Whoever chose the actions, if their choices are part of the likelihood."""
+        if self.build_agent is None:
+            return None
+        agent = self.build_agent(*self._arguments(point, covariates))
+        if not isinstance(agent, SoftPolicy):
+            raise TypeError(f"agent must return a soft_policy, and not a {type(agent).__name__}")
+        return agent
+
+    def _arguments(self, point: Array, covariates: PyTree) -> tuple:
+        return (self.split(point),) if covariates is None else (self.split(point), covariates)
 
     @property
     def has_prior(self) -> bool:

@@ -163,7 +163,12 @@ def _log_likelihoods(
     model, behaviour = family.build(point, covariates)
     model = jax.tree.map(_widened, model)
     is_valid = all_non_negative((probabilities_of(model), behaviour))
-    return jnp.where(is_valid, log_likelihood(model, histories, behaviour=behaviour), jnp.nan)
+    total = log_likelihood(model, histories, behaviour=behaviour)
+    agent = family.agent(point, covariates) if isinstance(family, ParametricFamily) else None
+    if agent is not None:
+        total += agent.log_likelihood(histories)
+        is_valid &= all_non_negative(probabilities_of(agent.model))
+    return jnp.where(is_valid, total, jnp.nan)
 
 
 def _widened(leaf: Array) -> Array:

@@ -1,0 +1,1 @@
+"""The parts of soft planning: its tangent vectors, their backup, and the beliefs they touch."""
