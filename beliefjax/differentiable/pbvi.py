@@ -26,7 +26,7 @@ from beliefjax.compute.random_keys import as_key
 from beliefjax.differentiable.evaluation.discrete import discretised
 from beliefjax.differentiable.point_based.backup import Nodes
 from beliefjax.differentiable.point_based.beliefs import start_nodes
-from beliefjax.differentiable.point_based.search import evaluate, search, start_value
+from beliefjax.differentiable.point_based.search import differentiable_vectors, search, start_value
 from beliefjax.errors import InputError, TooCostlyError
 from beliefjax.model import validation
 from beliefjax.model.by_step import require_stationary
@@ -163,7 +163,7 @@ def _pbvi(
         find = jax.custom_batching.sequential_vmap(find)
     held, start = jax.lax.stop_gradient((model, start))
     found = find(held, key, start)
-    nodes = found.nodes._replace(vectors=evaluate(model, found.nodes))
+    nodes = found.nodes._replace(vectors=differentiable_vectors(model, found.nodes))
     return PointBasedSolution(
         value=start_value(model, nodes.vectors),
         graph=_graph(model, nodes, horizon),

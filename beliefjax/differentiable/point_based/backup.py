@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from beliefjax.compute.arrays import einsum, gather
@@ -45,11 +46,17 @@ def normalised(weighted: Float[Array, "*batch state"]) -> Float[Array, "*batch s
     return positive / positive.sum(axis=-1, keepdims=True)
 
 
+def greatest(scores: Float[Array, "choice ..."]) -> Float[Array, "..."]:
+    """`scores.max(axis=0)`. A CPU hands that to a library, and compiles this to far faster code."""
+    lowest = np.array(-np.inf, scores.dtype)
+    return jax.lax.reduce(scores, lowest, lambda a, b: jax.lax.select(a > b, a, b), [0])
+
+
 def _first_best(scores: Float[Array, "choice ..."], slack: Array | float = 0) -> Int[Array, "..."]:
     """The first choice within `slack` of the best. On a CPU this is also faster than `argmax`."""
     index = jax.lax.broadcasted_iota(jnp.float32, scores.shape, 0)
-    is_best = scores >= scores.max(axis=0) - slack
-    return jnp.where(is_best, index, len(scores) - 1).min(axis=0).astype(jnp.int32)
+    is_best = scores >= greatest(scores) - slack
+    return -greatest(jnp.where(is_best, -index, 1 - len(scores))).astype(jnp.int32)
 
 
 def best_nodes(vectors: Values, beliefs: Float[Array, "state ..."]) -> Int[Array, "..."]:
@@ -82,7 +89,7 @@ def point_based_backup(
 ) -> Nodes:
     """The best node at each weighted belief, among those whose successors have `vectors`."""
     beliefs = normalised(points)
-    following = einsum("ns,sazb->nazb", vectors, model.kernel.push_all(beliefs.T)).max(axis=0)
+    following = greatest(einsum("ns,sazb->nazb", vectors, model.kernel.push_all(beliefs.T)))
     q_values = einsum("as,bs->ab", model.reward, beliefs) + model.discount * following.sum(axis=1)
     controller = linked(model, beliefs, _first_best(q_values, rounding(vectors)), vectors)
     return Nodes(controller, vectors=backup(model, controller, vectors), occupancy=points)
@@ -99,7 +106,7 @@ def most_useful(nodes: Nodes, count: int) -> Nodes:
         weight[:, None] == weight, index[:, None] < index, weight[:, None] > weight
     )
     scores = einsum("ns,bs->nb", nodes.vectors, nodes.occupancy)
-    cost = jnp.diagonal(scores) - jnp.where(is_heavier, scores, -jnp.inf).max(axis=0)
+    cost = jnp.diagonal(scores) - greatest(jnp.where(is_heavier, scores, -jnp.inf))
     cost = jnp.where(cost > weight * rounding(nodes.vectors), cost, 0)
     _, kept = jax.lax.top_k(cost.astype(jnp.float32), count)
     return jax.tree.map(lambda leaf: gather(leaf, kept), nodes)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from beliefjax.compute.arrays import gather, scatter_add
@@ -80,11 +81,16 @@ def scattered(beliefs: Float[Array, "belief state"], first: Array | int, count: 
     return gather(beliefs, place * (_STRIDE % len(beliefs)) % len(beliefs))
 
 
+def _weyl(count: int, iteration: Int[Array, ""]) -> Float[Array, " count"]:
+    """Numbers in (0, 1], each evenly spread over the iterations. Random ones would cost more."""
+    strides = (np.sqrt(np.arange(count) + 0.5) * np.pi % 1).astype(np.float32)
+    return 1 - (iteration + 1) * strides % 1
+
+
 def backup_points(
     occupancy: Float[Array, "node state"],
     edges: Edges,
     explored: Float[Array, "belief state"],
-    key: PRNGKeyArray,
     iteration: Int[Array, ""],
 ) -> Float[Array, "point state"]:
     """The weighted beliefs of one iteration: exploratory ones, some edges', and every node's."""
@@ -93,7 +99,7 @@ def backup_points(
     successors = gather(normalised(occupancy), edges.target)
     misfit = jnp.abs(edges.flow - edges.flow.sum(axis=1, keepdims=True) * successors).sum(axis=1)
     # Without the noise, the same edges would be tried every time.
-    noise = jax.random.exponential(key, misfit.shape, jnp.float32) ** -0.5
+    noise = jax.lax.rsqrt(_weyl(len(misfit), iteration))
     _, worst = jax.lax.top_k(misfit.astype(jnp.float32) * noise, count)
     exploratory = _EXPLORATORY_WEIGHT / nodes * scattered(explored, iteration * count, count)
     return jnp.concatenate([exploratory, gather(edges.flow, worst), occupancy])
@@ -127,7 +133,8 @@ def explore(
     actions, states, _ = model.kernel.sizes
     guide, each = _mdp_policy(at_step(model, 0)), jnp.arange(explorers)
     randomness = jnp.linspace(0, 1, explorers, dtype=jnp.float32) ** 2
-    uniforms = jax.random.uniform(key, (steps + 1, 6, explorers), jnp.float32)
+    uniforms = jax.random.uniform(key, [(steps + 1) * 6 * explorers], jnp.float32)
+    uniforms = uniforms.reshape(-1, 6, explorers)
 
     def advance(now: _Explorers, inputs: tuple[Array, Array]) -> tuple[_Explorers, Array]:
         step, (to_change, to_choose, to_stray, to_move, to_see, to_sharpen) = inputs

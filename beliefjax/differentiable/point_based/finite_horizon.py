@@ -9,7 +9,7 @@ DEC-POMDP planning". Departure: other beliefs compete for the nodes too, as in `
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int
 
 from beliefjax.differentiable.evaluation.node_values import Deterministic, Values, backup
 from beliefjax.differentiable.point_based import beliefs
@@ -42,7 +42,6 @@ def improve(
     model: POMDP,
     nodes: Nodes,
     explored: Float[Array, "step belief state"],
-    key: PRNGKeyArray,
     iteration: Int[Array, ""],
 ) -> Nodes:
     """One iteration."""
@@ -54,8 +53,7 @@ def improve(
         edges = beliefs.mixed(start, inner, share=(step == 0).astype(model.dtype))
         occupancy = beliefs.inflow(edges, normalised(layer.occupancy))
         occupancy /= occupancy.sum()
-        step_key = jax.random.fold_in(key, step)
-        points = beliefs.backup_points(occupancy, edges, explored[step], step_key, iteration)
+        points = beliefs.backup_points(occupancy, edges, explored[step], iteration)
         return beliefs.node_edges(at_step(model, step), layer.controller, occupancy), points
 
     def backward(following: Values, layer: tuple[Array, Array]) -> tuple[Values, Nodes]:

@@ -6,7 +6,7 @@ node therefore keeps its backed-up vector wherever that is better than what the 
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int
 
 from beliefjax.differentiable.evaluation.node_values import Values, backup, node_values
 from beliefjax.differentiable.point_based import beliefs
@@ -54,11 +54,10 @@ def improve(
     model: POMDP,
     nodes: Nodes,
     explored: Float[Array, "belief state"],
-    key: PRNGKeyArray,
     iteration: Int[Array, ""],
 ) -> Nodes:
     """One iteration: choose beliefs, back them up, keep the best nodes, link and sweep them."""
-    points = beliefs.backup_points(*_flows(model, nodes), explored, key, iteration)
+    points = beliefs.backup_points(*_flows(model, nodes), explored, iteration)
     kept = most_useful(point_based_backup(model, points, nodes.vectors), len(nodes.vectors))
     controller = linked(model, normalised(kept.occupancy), kept.controller.action, kept.vectors)
     vectors = jax.lax.fori_loop(

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from beliefjax.compute.arrays import einsum
 from beliefjax.differentiable.evaluation.node_values import Deterministic
 from beliefjax.differentiable.point_based import beliefs, finite_horizon, infinite_horizon
-from beliefjax.differentiable.point_based.backup import Nodes, rounding
+from beliefjax.differentiable.point_based.backup import Nodes, greatest, rounding
 from beliefjax.model.pomdp import POMDP
 
 MAX_ITERATIONS = 100
@@ -39,6 +39,18 @@ class _Search(NamedTuple):
 def evaluate(model: POMDP, nodes: Nodes) -> Float[Array, "*step node state"]:
     """The controller's exact node values."""
     return (infinite_horizon if nodes.vectors.ndim == 2 else finite_horizon).evaluate(model, nodes)
+
+
+@jax.custom_jvp
+def differentiable_vectors(model: POMDP, nodes: Nodes) -> Float[Array, "*step node state"]:
+    """The vectors of `nodes`, which are exact already, as a function of the model."""
+    return nodes.vectors
+
+
+@differentiable_vectors.defjvp
+def _vectors_jvp(primals: tuple[POMDP, Nodes], tangents: tuple[POMDP, Nodes]) -> tuple[Array, Array]:
+    model, nodes = primals
+    return jax.jvp(partial(evaluate, nodes=nodes), (model,), tangents[:1])
 
 
 def start_value(model: POMDP, vectors: Float[Array, "*step node state"]) -> Float[Array, ""]:
@@ -77,7 +89,7 @@ def search(
     limit = MAX_ITERATIONS if iterations is None else iterations
 
     def improve(iteration: Array, nodes: Nodes) -> Nodes:
-        return method.improve(model, nodes, explored, jax.random.fold_in(key, iteration), iteration)
+        return method.improve(model, nodes, explored, iteration)
 
     def advance(state: _Search) -> _Search:
         # The first pass only evaluates the start. That way the evaluation is compiled once.
@@ -90,7 +102,7 @@ def search(
         better = infinite_horizon.with_better_vectors(nodes, exact.vectors)
         current = jax.tree.map(partial(jnp.where, is_first), exact, better)
 
-        at_explored = einsum("...ns,...bs->...nb", current.vectors, explored).max(axis=-2)
+        at_explored = greatest(einsum("...ns,...bs->n...b", current.vectors, explored))
         tolerance = _TOLERANCE * at_explored.std(axis=-1).mean() + rounding(exact.vectors)
         gain = jnp.maximum(value - state.best_value, at_explored.mean() - state.explored_value)
         is_best = is_first | (value > state.best_value)
