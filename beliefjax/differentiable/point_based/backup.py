@@ -95,18 +95,21 @@ def point_based_backup(
     return Nodes(controller, vectors=backup(model, controller, vectors), occupancy=points)
 
 
-def most_useful(nodes: Nodes, count: int) -> Nodes:
-    """The nodes whose loss would cost most, in that order.
+def usefulness(nodes: Nodes) -> Float[Array, " node"]:
+    """Each node's weight, times its advantage at its own belief over every heavier node.
 
-    The cost is a node's weight times its advantage at its own belief over every heavier node. So of
-    two that are alike, only the lighter counts as redundant.
+    So of two that are alike, only the lighter counts as redundant.
     """
     weight, index = nodes.occupancy.sum(axis=1), jnp.arange(len(nodes.vectors))
     is_heavier = jnp.where(
         weight[:, None] == weight, index[:, None] < index, weight[:, None] > weight
     )
     scores = einsum("ns,bs->nb", nodes.vectors, nodes.occupancy)
-    cost = jnp.diagonal(scores) - greatest(jnp.where(is_heavier, scores, -jnp.inf))
-    cost = jnp.where(cost > weight * rounding(nodes.vectors), cost, 0)
-    _, kept = jax.lax.top_k(cost.astype(jnp.float32), count)
+    gain = jnp.diagonal(scores) - greatest(jnp.where(is_heavier, scores, -jnp.inf))
+    return jnp.where(gain > weight * rounding(nodes.vectors), gain, 0)
+
+
+def most_useful(nodes: Nodes, count: int) -> Nodes:
+    """The nodes whose loss would cost most, in that order."""
+    _, kept = jax.lax.top_k(usefulness(nodes).astype(jnp.float32), count)
     return jax.tree.map(lambda leaf: gather(leaf, kept), nodes)

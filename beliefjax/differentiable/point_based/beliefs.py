@@ -26,7 +26,7 @@ from beliefjax.model.pomdp import POMDP
 
 IDLE_WEIGHT = 1e-3
 """The weight, shared among the nodes, by which one that is never reached keeps its belief."""
-_EXPLORATORY_WEIGHT = 0.05
+_EXPLORATORY_WEIGHT = 0.01
 """An exploratory belief's weight, beside that of an average node."""
 _CHANGE_OF_ACTION = 0.2
 """The chance that an explorer draws its random action anew. Repeating one reaches further."""

@@ -1,22 +1,31 @@
-"""The search for a controller: iterate, keep the best so far, and stop once nothing is gained."""
+"""The search for a controller: iterate, keep the best so far, and stop once nothing is gained.
+
+An iteration's cost is quadratic in the number of nodes. So a search from nothing begins with a
+quarter of them, and takes up the rest only if it was short of nodes.
+"""
 
 from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from beliefjax.compute.arrays import einsum
 from beliefjax.differentiable.evaluation.node_values import Deterministic
 from beliefjax.differentiable.point_based import beliefs, finite_horizon, infinite_horizon
-from beliefjax.differentiable.point_based.backup import Nodes, greatest, rounding
+from beliefjax.differentiable.point_based.backup import Nodes, greatest, rounding, usefulness
 from beliefjax.model.pomdp import POMDP
 
 MAX_ITERATIONS = 100
 _TOLERANCE = 2e-3
 """The gain that counts as progress, as a share of the spread of the values over the beliefs."""
 _EXPLORED_STEPS = 16
+_FEWEST_FIRST_NODES = 32
+_SHORTAGE = 1.0
+
+Beliefs = Float[Array, "*step belief state"]
 
 
 class Found(NamedTuple):
@@ -33,7 +42,8 @@ class _Search(NamedTuple):
     explored_value: Float[Array, ""]
     """The best mean value so far at the exploratory beliefs. It may rise before the start does."""
     iteration: Int[Array, ""]
-    is_gaining: Array
+    is_first: Bool[Array, ""]
+    is_gaining: Bool[Array, ""]
 
 
 def evaluate(model: POMDP, nodes: Nodes) -> Float[Array, "*step node state"]:
@@ -60,16 +70,6 @@ def start_value(model: POMDP, vectors: Float[Array, "*step node state"]) -> Floa
     return (start.flow * first[start.target]).sum()
 
 
-def _blind(model: POMDP, explored: Float[Array, "*step belief state"], count: int) -> Nodes:
-    """Nodes that each repeat one action, at exploratory beliefs."""
-    own = jnp.vectorize(lambda b: beliefs.scattered(b, -count, count), signature="(b,s)->(n,s)")
-    occupancy = beliefs.IDLE_WEIGHT / count * own(explored)
-    shape = occupancy.shape[:-1]
-    action = jnp.broadcast_to(jnp.arange(count, dtype=jnp.int32) % model.kernel.sizes[0], shape)
-    controller = Deterministic(action, action[..., None].repeat(model.kernel.outcomes, axis=-1))
-    return Nodes(controller, vectors=jnp.zeros_like(occupancy), occupancy=occupancy)
-
-
 def search(
     model: POMDP,
     key: PRNGKeyArray,
@@ -84,42 +84,94 @@ def search(
         explored = beliefs.explore(model, key, _EXPLORED_STEPS, explorers=-(-count // 4))
         explored = jax.lax.collapse(explored, 0, 2)
     else:
-        explored = beliefs.explore(model, key, horizon, explorers=count)
-    method = infinite_horizon if horizon is None else finite_horizon
-    limit = MAX_ITERATIONS if iterations is None else iterations
+        explored = beliefs.explore(model, key, horizon, explorers=-(-count // 2))
+    improved = partial(_improved, model, explored, iterations)
+    none, few = jnp.int32(0), count // 4
+    if start is not None:
+        return improved(Found(start, none))
+    if iterations is not None or few < _FEWEST_FIRST_NODES:
+        return improved(Found(_blind(model, explored, count), none))
+    small = improved(Found(_blind(model, explored, few), none))
+    grown = small._replace(nodes=_grown(small.nodes, explored, count))
+    is_short = _lesser_half_worth(model, small.nodes) > _SHORTAGE * _tolerance(small.nodes, explored)
+    return jax.lax.cond(is_short, improved, lambda found: found, grown)
+
+
+def _idle_occupancy(explored: Beliefs, count: int) -> Float[Array, "*step node state"]:
+    some = jnp.vectorize(lambda b: beliefs.scattered(b, -count, count), signature="(b,s)->(n,s)")
+    return beliefs.IDLE_WEIGHT / count * some(explored)
+
+
+def _blind(model: POMDP, explored: Beliefs, count: int) -> Nodes:
+    """Nodes that each repeat one action, at exploratory beliefs."""
+    occupancy = _idle_occupancy(explored, count)
+    shape = occupancy.shape[:-1]
+    action = jnp.broadcast_to(jnp.arange(count, dtype=jnp.int32) % model.kernel.sizes[0], shape)
+    controller = Deterministic(action, action[..., None].repeat(model.kernel.outcomes, axis=-1))
+    return Nodes(controller, vectors=jnp.zeros_like(occupancy), occupancy=occupancy)
+
+
+def _grown(nodes: Nodes, explored: Beliefs, count: int) -> Nodes:
+    """The same controller with idle copies of its nodes, at exploratory beliefs."""
+    *steps, few, _ = nodes.vectors.shape
+    copies = jax.tree.map(lambda leaf: leaf.take(np.arange(count) % few, len(steps)), nodes)
+    occupancy = jnp.concatenate([nodes.occupancy, _idle_occupancy(explored, count - few)], -2)
+    return copies._replace(occupancy=occupancy)
+
+
+def _lesser_half_worth(model: POMDP, nodes: Nodes) -> Float[Array, ""]:
+    """About what the less useful half of the nodes add to the value. More would add less."""
+    count = nodes.vectors.shape[-2]
+    if nodes.vectors.ndim == 2:
+        return usefulness(nodes)[count // 2 :].sum() / (1 - model.discount)
+    by_step = jax.vmap(usefulness)(nodes)[:, count // 2 :].sum(axis=1)
+    return (model.discount ** jnp.arange(len(by_step)) * by_step).sum()
+
+
+def _values_at(nodes: Nodes, explored: Beliefs) -> Float[Array, "*step belief"]:
+    return greatest(einsum("...ns,...bs->n...b", nodes.vectors, explored))
+
+
+def _tolerance(nodes: Nodes, explored: Beliefs) -> Float[Array, ""]:
+    return _TOLERANCE * _values_at(nodes, explored).std(axis=-1).mean() + rounding(nodes.vectors)
+
+
+def _improved(model: POMDP, explored: Beliefs, iterations: int | None, start: Found) -> Found:
+    """Iterate from `start`, whose vectors need only be a guess."""
+    method = infinite_horizon if explored.ndim == 2 else finite_horizon
+    limit = start.iterations + (MAX_ITERATIONS if iterations is None else iterations)
 
     def improve(iteration: Array, nodes: Nodes) -> Nodes:
         return method.improve(model, nodes, explored, iteration)
 
     def advance(state: _Search) -> _Search:
         # The first pass only evaluates the start. That way the evaluation is compiled once.
-        is_first = state.iteration < 0
-        end = jnp.minimum(state.iteration + method.ITERATIONS_PER_EVALUATION, limit)
-        end = jnp.where(is_first, 0, end)
-        nodes = jax.lax.fori_loop(jnp.maximum(state.iteration, 0), end, improve, state.current)
+        length = jnp.where(state.is_first, 0, method.ITERATIONS_PER_EVALUATION)
+        end = jnp.minimum(state.iteration + length, limit)
+        nodes = jax.lax.fori_loop(state.iteration, end, improve, state.current)
         exact = nodes._replace(vectors=evaluate(model, nodes))
         value = start_value(model, exact.vectors)
         better = infinite_horizon.with_better_vectors(nodes, exact.vectors)
-        current = jax.tree.map(partial(jnp.where, is_first), exact, better)
+        current = nodes._replace(vectors=jnp.where(state.is_first, exact.vectors, better.vectors))
 
-        at_explored = greatest(einsum("...ns,...bs->n...b", current.vectors, explored))
-        tolerance = _TOLERANCE * at_explored.std(axis=-1).mean() + rounding(exact.vectors)
-        gain = jnp.maximum(value - state.best_value, at_explored.mean() - state.explored_value)
-        is_best = is_first | (value > state.best_value)
+        explored_value = _values_at(current, explored).mean()
+        gain = jnp.maximum(value - state.best_value, explored_value - state.explored_value)
+        is_best = state.is_first | (value > state.best_value)
         return _Search(
             current=current,
             best=jax.tree.map(partial(jnp.where, is_best), exact, state.best),
             best_value=jnp.where(is_best, value, state.best_value),
-            explored_value=jnp.maximum(at_explored.mean(), state.explored_value),
+            explored_value=jnp.maximum(explored_value, state.explored_value),
             iteration=end,
-            is_gaining=gain > tolerance,
+            is_first=jnp.array(False),
+            is_gaining=gain > _tolerance(current, explored),
         )
 
     def goes_on(state: _Search) -> Array:
-        return (state.iteration < limit) & (state.is_gaining | (iterations is not None))
+        is_wanted = state.is_gaining | (iterations is not None)
+        return state.is_first | (is_wanted & (state.iteration < limit))
 
-    nodes = _blind(model, explored, count) if start is None else start
-    lowest = jnp.array(-jnp.inf, model.dtype)
-    first = _Search(nodes, nodes, lowest, lowest, jnp.int32(-1), is_gaining=jnp.array(True))
+    lowest, yes = jnp.array(-jnp.inf, model.dtype), jnp.array(True)
+    first = _Search(start.nodes, start.nodes, lowest, lowest, start.iterations, yes, yes)
     last = jax.lax.while_loop(goes_on, advance, first)
     return Found(last.best, last.iteration)
