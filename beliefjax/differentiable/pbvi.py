@@ -18,7 +18,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from beliefjax.compute.chunks import bucket
 from beliefjax.compute.devices import scaled_budget
 from beliefjax.compute.profile import profile
 from beliefjax.compute.program_cache import jit_large
@@ -26,6 +25,7 @@ from beliefjax.compute.random_keys import as_key
 from beliefjax.differentiable.evaluation.discrete import discretised
 from beliefjax.differentiable.point_based.backup import Nodes
 from beliefjax.differentiable.point_based.beliefs import start_nodes
+from beliefjax.differentiable.point_based.cells import default_partition
 from beliefjax.differentiable.point_based.search import differentiable_vectors, search, start_value
 from beliefjax.errors import InputError, TooCostlyError
 from beliefjax.model import validation
@@ -36,7 +36,6 @@ from beliefjax.policies.alpha_vectors import BlockVectors, VectorPolicy
 from beliefjax.policies.controllers import NO_NODE, GraphPolicy
 from beliefjax.policies.partition import Partition
 
-_FEWEST_NODES, _MOST_NODES = 64, 256
 _MAX_ENTRIES = 2**28
 """The most numbers in one array of the search, on a CPU."""
 
@@ -78,7 +77,8 @@ def pbvi(
     size. The search runs for `iterations`, or by default until it stops gaining. From `start`, an
     earlier result for a model of the same shape, it never ends below that controller's value.
 
-    With measurements, the controller sees the cells of `partition`, such as a solved graph's.
+    With measurements, the controller sees which cell of `partition` they lie in: by default that
+    of `start`, or else up to 24 cells that are chosen for this model.
     """
     require_one_model(model)
     horizon = validation.checked_horizon(horizon, model.discount)
@@ -90,6 +90,8 @@ def pbvi(
         raise InputError(f"start must be a result of pbvi, not a {type(start).__name__}")
     if partition is None and start is not None:
         partition = start.graph.partition
+    if partition is None and model.channels:
+        partition = default_partition(model)
     # Labels are static, so each set of them would be compiled afresh.
     discrete = replace(discretised(model, partition), names=Names())
     if nodes is not None:
@@ -112,8 +114,8 @@ def pbvi(
 
 def _default_nodes(model: POMDP) -> int:
     """More states and outcomes make more beliefs that need telling apart."""
-    wanted = bucket(len(model.start) * model.kernel.outcomes)
-    return min(max(wanted, _FEWEST_NODES), _MOST_NODES)
+    size = len(model.start) * model.kernel.outcomes
+    return 64 if size < 16 else 128 if size <= 200 else 256
 
 
 def _check_size(model: POMDP, horizon: int | None, nodes: int) -> None:

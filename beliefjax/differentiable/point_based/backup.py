@@ -109,7 +109,7 @@ def usefulness(nodes: Nodes) -> Float[Array, " node"]:
     return jnp.where(gain > weight * rounding(nodes.vectors), gain, 0)
 
 
-def most_useful(nodes: Nodes, count: int) -> Nodes:
-    """The nodes whose loss would cost most, in that order."""
-    _, kept = jax.lax.top_k(usefulness(nodes).astype(jnp.float32), count)
+def most_useful(nodes: Nodes, count: int, judged: Nodes | None = None) -> Nodes:
+    """The nodes whose loss would cost most, in that order; or would, were they `judged`."""
+    _, kept = jax.lax.top_k(usefulness(judged or nodes).astype(jnp.float32), count)
     return jax.tree.map(lambda leaf: gather(leaf, kept), nodes)

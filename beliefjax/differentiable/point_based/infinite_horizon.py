@@ -2,6 +2,10 @@
 
 The new nodes replace the old, so their edges are linked anew and the controller may get worse. A
 node therefore keeps its backed-up vector wherever that is better than what the controller earns.
+
+Nodes are kept and linked by b · α_n − λ ‖b − b_n‖², where b_n is a node's own belief and λ is small.
+By value alone, the successive beliefs of a slow drift would share one node. That closes a short
+loop, and a long cycle such as wear and replacement is never found.
 """
 
 import jax
@@ -22,6 +26,8 @@ from beliefjax.model.pomdp import POMDP
 ITERATIONS_PER_EVALUATION = 4
 _VALUE_SWEEPS = 4
 _OCCUPANCY_SWEEPS = 4
+_LOCALITY = 0.01
+"""λ, as a share of the spread of a vector over the states."""
 
 
 def evaluate(model: POMDP, nodes: Nodes) -> Values:
@@ -33,6 +39,13 @@ def with_better_vectors(nodes: Nodes, vectors: Values) -> Nodes:
     """Each node takes its new vector, unless the old is better at its belief."""
     gain = (nodes.occupancy * (vectors - nodes.vectors)).sum(axis=-1, keepdims=True)
     return nodes._replace(vectors=jnp.where(gain < 0, nodes.vectors, vectors))
+
+
+def _localised(nodes: Nodes, strength: Float[Array, ""]) -> Nodes:
+    """With vectors that are worth b · α_n − λ ‖b − b_n‖², up to a term that all of them share."""
+    own = normalised(nodes.occupancy)
+    tangent = 2 * own - (own**2).sum(axis=1, keepdims=True)
+    return nodes._replace(vectors=nodes.vectors + strength * tangent)
 
 
 def _flows(model: POMDP, nodes: Nodes) -> tuple[Float[Array, "node state"], beliefs.Edges]:
@@ -58,8 +71,11 @@ def improve(
 ) -> Nodes:
     """One iteration: choose beliefs, back them up, keep the best nodes, link and sweep them."""
     points = beliefs.backup_points(*_flows(model, nodes), explored, iteration)
-    kept = most_useful(point_based_backup(model, points, nodes.vectors), len(nodes.vectors))
-    controller = linked(model, normalised(kept.occupancy), kept.controller.action, kept.vectors)
+    new = point_based_backup(model, points, nodes.vectors)
+    strength = _LOCALITY * nodes.vectors.std(axis=1).mean()
+    kept = most_useful(new, len(nodes.vectors), judged=_localised(new, strength))
+    own, action = normalised(kept.occupancy), kept.controller.action
+    controller = linked(model, own, action, _localised(kept, strength).vectors)
     vectors = jax.lax.fori_loop(
         0, _VALUE_SWEEPS, lambda _, vectors: backup(model, controller, vectors), kept.vectors
     )

@@ -23,7 +23,6 @@ _TOLERANCE = 2e-3
 """The gain that counts as progress, as a share of the spread of the values over the beliefs."""
 _EXPLORED_STEPS = 16
 _FEWEST_FIRST_NODES = 32
-_SHORTAGE = 1.0
 
 Beliefs = Float[Array, "*step belief state"]
 
@@ -58,7 +57,9 @@ def differentiable_vectors(model: POMDP, nodes: Nodes) -> Float[Array, "*step no
 
 
 @differentiable_vectors.defjvp
-def _vectors_jvp(primals: tuple[POMDP, Nodes], tangents: tuple[POMDP, Nodes]) -> tuple[Array, Array]:
+def _vectors_jvp(
+    primals: tuple[POMDP, Nodes], tangents: tuple[POMDP, Nodes]
+) -> tuple[Array, Array]:
     model, nodes = primals
     return jax.jvp(partial(evaluate, nodes=nodes), (model,), tangents[:1])
 
@@ -85,15 +86,15 @@ def search(
         explored = jax.lax.collapse(explored, 0, 2)
     else:
         explored = beliefs.explore(model, key, horizon, explorers=-(-count // 2))
-    improved = partial(_improved, model, explored, iterations)
+    improved = partial(_improved, model, explored, iterations, start is not None)
     none, few = jnp.int32(0), count // 4
     if start is not None:
-        return improved(Found(start, none))
+        return improved(Found(_usable(start, explored), none))
     if iterations is not None or few < _FEWEST_FIRST_NODES:
         return improved(Found(_blind(model, explored, count), none))
     small = improved(Found(_blind(model, explored, few), none))
     grown = small._replace(nodes=_grown(small.nodes, explored, count))
-    is_short = _lesser_half_worth(model, small.nodes) > _SHORTAGE * _tolerance(small.nodes, explored)
+    is_short = _lesser_half_worth(model, small.nodes) > _tolerance(small.nodes, explored)
     return jax.lax.cond(is_short, improved, lambda found: found, grown)
 
 
@@ -109,6 +110,16 @@ def _blind(model: POMDP, explored: Beliefs, count: int) -> Nodes:
     action = jnp.broadcast_to(jnp.arange(count, dtype=jnp.int32) % model.kernel.sizes[0], shape)
     controller = Deterministic(action, action[..., None].repeat(model.kernel.outcomes, axis=-1))
     return Nodes(controller, vectors=jnp.zeros_like(occupancy), occupancy=occupancy)
+
+
+def _usable(start: Nodes, explored: Beliefs) -> Nodes:
+    """Without the numbers that an invalid model left, which would spoil every later search."""
+    is_sound = jnp.isfinite(start.vectors**2).all() & (start.occupancy >= 0).all()
+    idle = _idle_occupancy(explored, start.vectors.shape[-2])
+    return start._replace(
+        vectors=jnp.where(is_sound, start.vectors, 0),
+        occupancy=jnp.where(is_sound, start.occupancy, idle),
+    )
 
 
 def _grown(nodes: Nodes, explored: Beliefs, count: int) -> Nodes:
@@ -136,9 +147,15 @@ def _tolerance(nodes: Nodes, explored: Beliefs) -> Float[Array, ""]:
     return _TOLERANCE * _values_at(nodes, explored).std(axis=-1).mean() + rounding(nodes.vectors)
 
 
-def _improved(model: POMDP, explored: Beliefs, iterations: int | None, start: Found) -> Found:
+def _improved(
+    model: POMDP, explored: Beliefs, iterations: int | None, is_warm: bool, start: Found
+) -> Found:
     """Iterate from `start`, whose vectors need only be a guess."""
     method = infinite_horizon if explored.ndim == 2 else finite_horizon
+    # A warm start may have little to gain, and should find that out early.
+    interval = (
+        -(-method.ITERATIONS_PER_EVALUATION // 2) if is_warm else method.ITERATIONS_PER_EVALUATION
+    )
     limit = start.iterations + (MAX_ITERATIONS if iterations is None else iterations)
 
     def improve(iteration: Array, nodes: Nodes) -> Nodes:
@@ -146,8 +163,7 @@ def _improved(model: POMDP, explored: Beliefs, iterations: int | None, start: Fo
 
     def advance(state: _Search) -> _Search:
         # The first pass only evaluates the start. That way the evaluation is compiled once.
-        length = jnp.where(state.is_first, 0, method.ITERATIONS_PER_EVALUATION)
-        end = jnp.minimum(state.iteration + length, limit)
+        end = jnp.minimum(state.iteration + jnp.where(state.is_first, 0, interval), limit)
         nodes = jax.lax.fori_loop(state.iteration, end, improve, state.current)
         exact = nodes._replace(vectors=evaluate(model, nodes))
         value = start_value(model, exact.vectors)
