@@ -30,6 +30,10 @@ def benchmarks(options: argparse.Namespace) -> dict[str, list]:
         "main_job": [hallway, *(["--release", options.release] if options.release else [])],
         "scale": [hallway],
         "solve_speed": [data("pomdp"), *(["--sarsop", options.sarsop] if options.sarsop else [])],
+        "pbvi_speed": [
+            *("--release", options.release),
+            *(["--sarsop", options.sarsop] if options.sarsop else []),
+        ],
         "measurement_solve": [],
         "fit_speed": [data("sequences")],
         "measurement_fit_speed": [data("measurements")],

@@ -27,6 +27,7 @@ from beliefjax.differentiable.point_based.backup import Nodes
 from beliefjax.differentiable.point_based.beliefs import start_nodes
 from beliefjax.differentiable.point_based.cells import default_partition
 from beliefjax.differentiable.point_based.search import differentiable_vectors, search, start_value
+from beliefjax.display import Displayable
 from beliefjax.errors import InputError, TooCostlyError
 from beliefjax.model import validation
 from beliefjax.model.by_step import require_stationary
@@ -42,7 +43,7 @@ _MAX_ENTRIES = 2**28
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, repr=False)
-class PointBasedSolution:
+class PointBasedSolution(Displayable):
     """A controller from `pbvi`, and its value. Give it as `start` to go on from it."""
 
     value: Float[Array, ""]

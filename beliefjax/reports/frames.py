@@ -15,6 +15,7 @@ from beliefjax.compute.ragged import ranges
 from beliefjax.data.histories import Histories
 from beliefjax.data.log import Log, unnamed_channels, with_symbols_as_channel
 from beliefjax.data.tables.writing import labelled
+from beliefjax.differentiable.pbvi import PointBasedSolution
 from beliefjax.display import Displayable
 from beliefjax.errors import InputError, needing
 from beliefjax.forecasting.accuracy import LifeErrors
@@ -143,6 +144,11 @@ def _log(log: Log, model: POMDP | None) -> pa.Table:
 def _solver_trace(solution: Solution, model: POMDP | None) -> pa.Table:
     seconds, lower, upper = solution.trace.T
     return pa.table({"seconds": seconds, "lower": lower, "upper": upper})
+
+
+@to_table.register
+def _point_based_values(result: PointBasedSolution, model: POMDP | None) -> pa.Table:
+    return pa.table({"value": np.ravel(result.value), "iterations": np.ravel(result.iterations)})
 
 
 @to_table.register

@@ -4,10 +4,12 @@ from collections.abc import Callable, Mapping
 from inspect import signature
 from typing import Any
 
+import jax
 import numpy as np
 
 from beliefjax.data.histories import Histories
 from beliefjax.data.log import Log
+from beliefjax.differentiable.pbvi import PointBasedSolution
 from beliefjax.display import Displayable
 from beliefjax.errors import InputError
 from beliefjax.forecasting.accuracy import LifeErrors
@@ -119,6 +121,11 @@ def _is_measured(episodes: Histories | Log) -> bool:
 
 
 def _plotted_part(result: Plottable) -> Plottable:
+    if isinstance(result, PointBasedSolution):
+        if np.ndim(result.value):
+            raise InputError("this is a stack of results; index it with jax.tree.map, and plot one")
+        host = jax.device_get(result)
+        return Solution(float(host.value), np.inf, "", np.empty((0, 3)), host.policy, host.graph)
     return result.evaluation if isinstance(result, Improved) else result
 
 
@@ -134,7 +141,8 @@ def _plots_of(result: Plottable, model: POMDP | None) -> dict[str, Callable[...,
         case Planned() if result.q_values.size:
             plots = {"actions": plot_actions}
         case Solution():
-            plots = {"bounds": plot_bounds, "values": plot_values, "graph": plot_graph}
+            plots = {"bounds": plot_bounds} if len(result.trace) else {}
+            plots |= {"values": plot_values, "graph": plot_graph}
             if model is None or 1 < len(model.states) <= MAX_STATES:
                 plots["switches"] = plot_switches
                 if model is not None and sole_channel(model) is not None:
