@@ -18,6 +18,10 @@ slow = pytest.mark.slow
 few = partial(bj.pbvi, nodes=16)
 
 
+def near(expected, **tolerances):
+    return pytest.approx(float(expected), **{k: float(v) for k, v in tolerances.items()})
+
+
 def tiger(accuracy, discount=0.95, emission=None):
     reset = np.full((2, 2), 0.5)
     heard = jnp.array([[accuracy, 1 - accuracy], [1 - accuracy, accuracy]])
@@ -69,9 +73,9 @@ def test_the_value_is_the_controller_s_and_nearly_optimal(form, first):
     for seed in range(4):
         case = oracle.with_discount(oracle.random_case(seed, form, first=first), 0.5)
         result = few(case.model, seed)
-        assert result.value == pytest.approx(oracle.graph_value(case, result.graph), abs=1e-9)
-        assert result.value == pytest.approx(bj.solve(case.model, gap=1e-4).lower, abs=2e-3)
-    assert result.value == pytest.approx(bj.controller_value(case.model, result.graph), abs=1e-9)
+        assert result.value == near(oracle.graph_value(case, result.graph), abs=1e-9)
+        assert result.value == near(bj.solve(case.model, gap=1e-4).lower, abs=2e-3)
+    assert result.value == near(bj.controller_value(case.model, result.graph), abs=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -81,9 +85,9 @@ def test_a_short_horizon_is_solved_exactly(form, first):
     for seed in range(4):
         case = oracle.random_case(seed, form, first=first)
         result = few(case.model, seed, 4)
-        assert result.value == pytest.approx(oracle.optimal_value(case, 4), abs=1e-9)
-        assert result.value == pytest.approx(oracle.graph_value(case, result.graph), abs=1e-9)
-        assert oracle.earned(case, result.policy.act, 4) == pytest.approx(result.value, abs=1e-9)
+        assert result.value == near(oracle.optimal_value(case, 4), abs=1e-9)
+        assert result.value == near(oracle.graph_value(case, result.graph), abs=1e-9)
+        assert oracle.earned(case, result.policy.act, 4) == near(result.value, abs=1e-9)
 
 
 @slow
@@ -98,7 +102,7 @@ def test_tables_may_depend_on_the_step():
     rng = np.random.default_rng(0)
     moves, seen = oracle.distributions(rng, (4, 2, 3, 3)), oracle.distributions(rng, (2, 3, 2))
     model = bj.POMDP.from_factors(moves, seen, rng.normal(size=(4, 2, 3)), [1, 0, 0], 1.0)
-    assert few(model, 0, 4).value == pytest.approx(bj.solve(model, horizon=4, gap=1e-9).lower)
+    assert few(model, 0, 4).value == near(bj.solve(model, horizon=4, gap=1e-9).lower)
 
 
 def test_a_warm_start_is_short_never_loses_and_survives_an_invalid_model():
@@ -112,7 +116,7 @@ def test_a_warm_start_is_short_never_loses_and_survives_an_invalid_model():
 
     spoilt = bj.pbvi(replace(moved, _reward=moved.reward * np.nan), 0, start=warm)
     assert np.isnan(spoilt.value)
-    assert bj.pbvi(moved, 0, start=spoilt).value == pytest.approx(warm.value, abs=1e-2)
+    assert bj.pbvi(moved, 0, start=spoilt).value == near(warm.value, abs=1e-2)
 
 
 def test_a_long_cycle_is_found_with_a_blind_sensor():
@@ -135,7 +139,7 @@ def test_the_policies_are_simulated_saved_and_plotted(tmp_path):
     for name, policy in (("graph.npz", result.graph), ("vectors.alpha", result.policy)):
         bj.save_policy(tmp_path / name, policy, model)
         run = bj.simulate(model, 0, 1000, 100, policy=bj.load_policy(tmp_path / name, model))
-        assert run.value == pytest.approx(result.value, abs=4 * run.standard_error + 1e-3)
+        assert run.value == near(result.value, abs=4 * run.standard_error + 1e-3)
     assert result.plot("graph", model).axes
     assert result.to_frame(library="pyarrow")["value"].to_pylist() == [float(result.value)]
 
@@ -159,11 +163,11 @@ def test_measurements_get_cells_that_lose_little():
         return result.value, result.graph
 
     (found, graph), slope = jax.jit(jax.value_and_grad(value, has_aux=True))(1.0)
-    assert found == pytest.approx(optimum, rel=0.02)
+    assert found == near(optimum, rel=0.02)
     held = partial(oracle.slope, lambda s: bj.controller_value(gaussian_tiger(s, 3), graph))
-    assert slope == pytest.approx(held(1.0, 1.0), rel=1e-5)
+    assert slope == near(held(1.0, 1.0), rel=1e-5)
     run = bj.simulate(gaussian_tiger(1.0, 3), 0, 4000, 150, policy=graph)
-    assert run.value == pytest.approx(found, abs=4 * run.standard_error)
+    assert run.value == near(found, abs=4 * run.standard_error)
 
 
 @slow
