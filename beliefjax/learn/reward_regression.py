@@ -14,15 +14,27 @@ uncertain, so a second regression weights each step by the inverse of
 with R and σ² from the first.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
+from beliefjax.belief.bayes import beliefs_before
+from beliefjax.belief.inputs import call_on_histories, encode
 from beliefjax.belief.paths import filtered_beliefs
+from beliefjax.compute.arrays import NDArray, einsum
+from beliefjax.compute.chunks import resized
+from beliefjax.compute.devices import jit_sharded
+from beliefjax.compute.profile import profile
+from beliefjax.compute.program_cache import jit_small
 from beliefjax.compute.streams import Stream
+from beliefjax.data.histories import Histories
 from beliefjax.data.log import Log, batches
+from beliefjax.model.kernels import FactoredKernel
+from beliefjax.model.matrices.dense import Dense
 from beliefjax.model.pomdp import POMDP
 
 _BELIEF_ENTRIES_AT_ONCE = 2**24
@@ -32,11 +44,26 @@ _MAX_UNIDENTIFIED_SHARE = 0.01
 """An entry is unidentified if more of its unit vector's square lies in the other directions."""
 _MIN_VARIANCE_SHARE = 0.05
 """A floor on σ², as a share of the residual variance; and a floor on each step's weight."""
+_MIN_SAFE_PROBABILITY = 1e-75
+"""A product of four is still a normal float64."""
 
 Moments = Float[np.ndarray, "action state+1 state+1"]
 """For each action, the sum over its steps of w x x', where x is the belief and then the reward."""
-StepWeights = Callable[[int, Float[np.ndarray, "step state"]], np.ndarray | float]
-"""The weights w of an action's steps, from their beliefs."""
+
+
+class StepWeights(NamedTuple):
+    """The inverse of Var[reward | history, a], scaled to be about 1."""
+
+    reward: Float[NDArray, "action state"]
+    noise_variance: Float[NDArray, " action"]
+    residual_variance: Float[NDArray, " action"]
+
+    def __call__(self, action: int | Array, beliefs: Float[NDArray, "step state"]) -> NDArray:
+        """The weights w of an action's steps, from their beliefs."""
+        reward = self.reward[action]
+        deviations = reward - (beliefs @ reward)[:, None]
+        variance = self.noise_variance[action] + (beliefs * deviations**2).sum(axis=1)
+        return (self.residual_variance[action] / variance).clip(_MIN_VARIANCE_SHARE)
 
 
 class RewardEstimate(NamedTuple):
@@ -67,7 +94,9 @@ def first_regression(
     model: POMDP, behaviour: np.ndarray | None, pieces: Stream[Log]
 ) -> FirstRegression:
     """Ordinary least squares."""
-    moments = _moments(model, behaviour, pieces, lambda action, beliefs: 1)
+    actions, states, _ = model.kernel.sizes
+    equal = StepWeights(np.zeros((actions, states)), np.ones(actions), np.ones(actions))
+    moments = _moments(model, behaviour, pieces, equal)
     estimate = least_squares(moments)
     return FirstRegression(estimate, _inverse_variances(moments, estimate.reward))
 
@@ -76,11 +105,14 @@ def _moments(
     model: POMDP, behaviour: np.ndarray | None, pieces: Stream[Log], weights: StepWeights
 ) -> Moments:
     actions, states, _ = model.kernel.sizes
+    of_batch = _moments_on_device if profile().is_accelerator else _moments_on_host
 
     def of_piece(log: Log) -> Moments:
         total = np.zeros((actions, states + 1, states + 1))
-        for action, rows in _beliefs_and_rewards(model, behaviour, log):
-            total[action] += rows.T * weights(action, rows[:, :-1]) @ rows
+        for histories in _batches(log, states):
+            rewards = np.where(histories.active, histories.rewards, np.nan)  # type: ignore[arg-type]
+            beliefs = _beliefs_before(model, histories, behaviour)
+            total += np.asarray(of_batch(beliefs, histories.actions, rewards, behaviour, weights))
         return total
 
     return pieces.map_reduce(of_piece)
@@ -108,7 +140,7 @@ def least_squares(moments: Moments) -> RewardEstimate:
 
 
 def _inverse_variances(moments: Moments, reward: Float[np.ndarray, "action state"]) -> StepWeights:
-    """The second regression's weights, which are scaled to be about 1."""
+    """The second regression's weights."""
     gram = moments[:, :-1, :-1]
     counts = gram.sum(axis=(1, 2)).clip(1)
     # The residual is b · R[a] − reward, which is linear in x.
@@ -121,18 +153,12 @@ def _inverse_variances(moments: Moments, reward: Float[np.ndarray, "action state
     noise_variance = np.maximum(
         residual_variance - mean_state_variance, _MIN_VARIANCE_SHARE * residual_variance
     )
-
-    def weights(action: int, beliefs: np.ndarray) -> np.ndarray:
-        deviations = reward[action] - (beliefs @ reward[action])[:, None]
-        variance = noise_variance[action] + (beliefs * deviations**2).sum(axis=1)
-        return (residual_variance[action] / variance).clip(_MIN_VARIANCE_SHARE)
-
-    return weights
+    return StepWeights(reward, noise_variance, residual_variance)
 
 
 def given_action(
-    beliefs: Float[np.ndarray, "step state"], actions: np.ndarray, behaviour: np.ndarray | None
-) -> Float[np.ndarray, "step state"]:
+    beliefs: Float[NDArray, "step state"], actions: NDArray, behaviour: NDArray | None
+) -> Float[NDArray, "step state"]:
     """If the behaviour policy saw the state, an action is evidence about the state that it saw."""
     if behaviour is None:
         return beliefs
@@ -140,19 +166,69 @@ def given_action(
     return joint / joint.sum(axis=1, keepdims=True)
 
 
-def _beliefs_and_rewards(
-    model: POMDP, behaviour: np.ndarray | None, log: Log
-) -> Iterator[tuple[int, Float[np.ndarray, "step state+1"]]]:
-    """Chunks of the steps that have a reward: an action, and the rows x of its steps."""
-    belief_entries = int(log.lengths.sum()) * len(model.start)
-    chunks = min(-(-belief_entries // _BELIEF_ENTRIES_AT_ONCE), len(log))
+def _batches(log: Log, states: int) -> Iterator[Histories]:
+    chunks = min(-(-int(log.lengths.sum()) * states // _BELIEF_ENTRIES_AT_ONCE), len(log))
     for episodes in np.array_split(np.arange(len(log)), max(chunks, 1)):
-        for _, histories in batches(log, episodes):
-            rewards = np.asarray(histories.rewards)
-            has_reward = np.asarray(histories.active) & ~np.isnan(rewards)
-            actions = np.asarray(histories.actions)[has_reward]
-            paths = np.asarray(filtered_beliefs(model, histories, behaviour=behaviour))
-            beliefs = given_action(paths[:, :-1][has_reward], actions, behaviour)
-            rows = np.column_stack([beliefs, rewards[has_reward]])
-            for action in np.unique(actions):
-                yield action, rows[actions == action]
+        yield from (histories for _, histories in batches(log, episodes))
+
+
+def _beliefs_before(
+    model: POMDP, histories: Histories, behaviour: np.ndarray | None
+) -> Float[Array, "episode step state"]:
+    """The plain Bayes update, where it is exact, since it compiles in a fifth of the time."""
+    if _cannot_underflow(model, behaviour):
+        beliefs = call_on_histories(_plain_beliefs_before, model, histories, behaviour)
+    else:
+        beliefs = filtered_beliefs(model, histories, behaviour=behaviour)
+    return resized(beliefs, *histories.actions.shape)
+
+
+def _cannot_underflow(model: POMDP, behaviour: np.ndarray | None) -> bool:
+    """Whether every step refills every state, so that what a belief loses never matters."""
+    kernel = model.kernel
+    if not isinstance(kernel, FactoredKernel) or not isinstance(kernel.transition, Dense):
+        return False
+    tables = (kernel.transition.values, kernel.emission.dense(), 1 if behaviour is None else behaviour)
+    return all(float(np.asarray(table).min()) > _MIN_SAFE_PROBABILITY for table in tables)
+
+
+@jit_sharded
+def _plain_beliefs_before(histories: Histories, model: POMDP) -> Array:
+    operator, start, steps = encode(model, histories)
+    return beliefs_before(operator, start.normalised()[0], steps)
+
+
+def _moments_on_host(
+    beliefs: Float[Array, "episode step state"],
+    actions: Int[Array, "episode step"],
+    rewards: Float[np.ndarray, "episode step"],
+    behaviour: np.ndarray | None,
+    weights: StepWeights,
+) -> Moments:
+    """A reward of NaN marks a step that does not count."""
+    counts = ~np.isnan(rewards)
+    taken = np.asarray(actions)[counts]
+    before = given_action(np.asarray(beliefs)[counts], taken, behaviour)
+    rows = np.column_stack([before, rewards[counts]])
+    own_rows = (rows[taken == action] for action in range(len(weights.reward)))
+    return np.stack([x.T * weights(action, x[:, :-1]) @ x for action, x in enumerate(own_rows)])
+
+
+@jit_small
+def _moments_on_device(
+    beliefs: Float[Array, "episode step state"],
+    actions: Int[Array, "episode step"],
+    rewards: Float[Array, "episode step"],
+    behaviour: Array | None,
+    weights: StepWeights,
+) -> Float[Array, "action state+1 state+1"]:
+    """The same with masks, so that the beliefs stay on the device."""
+    taken = jnp.where(jnp.isnan(rewards), -1, actions).ravel()
+    before = given_action(beliefs.reshape(len(taken), -1), taken, behaviour)
+    rows = jnp.where(taken[:, None] >= 0, jnp.column_stack([before, rewards.ravel()]), 0)
+
+    def of_action(action: Array) -> Array:
+        own_weights = jnp.where(taken == action, weights(action, rows[:, :-1]), 0)
+        return einsum("ni,nj->ij", own_weights[:, None] * rows, rows)
+
+    return jax.lax.map(of_action, jnp.arange(len(weights.reward)))

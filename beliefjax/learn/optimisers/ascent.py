@@ -16,7 +16,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, PyTree
 
-from beliefjax.compute.chunks import bucket
+from beliefjax.compute.chunks import bucket, next_power_of_two
 from beliefjax.compute.devices import scaled_budget
 from beliefjax.compute.profile import on_host
 from beliefjax.errors import InputError
@@ -79,7 +79,6 @@ class Ascent:
                     converged=np.asarray(verdict.converged),
                     state=state,
                     steps=steps,
-                    recent_values=values[:, None] + np.asarray(standing.recent),
                 )
             yield progress
             if steps >= max_steps or not is_running.any():
@@ -233,7 +232,7 @@ class Optimisers:
         shared = bucket(max(self._runs + self._runs // 4, _MIN_CAPACITY))
         if runs <= shared and shared * entries * MAX_HISTORY <= _history_entries():
             return shared
-        return 1 << (runs - 1).bit_length()
+        return next_power_of_two(runs)
 
 
 def lbfgs_on_host(function: Differentiable, *, tolerance: float, max_step: float) -> Optimiser:

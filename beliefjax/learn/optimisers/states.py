@@ -88,8 +88,6 @@ class Progress(NamedTuple):
     state: OptimiserState | None
     steps: int
     """How many steps have been taken since the optimiser was called."""
-    recent_values: Float[np.ndarray, "point step"] | None = None
-    """Those of the stopping rule's window, which are -inf for the steps before the first."""
 
 
 Optimiser = Callable[[Points, OptimiserState | None, int], Iterator[Progress]]

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from beliefjax.compute.chunks import next_power_of_two
 from beliefjax.compute.program_cache import jit_small
 from beliefjax.compute.threads import map_in_threads
 from beliefjax.data.log import Log
@@ -109,7 +110,7 @@ class NumpyEngine:
         """Forward-backward in the matrices' precision. Copies of a model pad a small batch."""
         models = matrices.shape[-1]
         if models * matrices.itemsize < _FAST_COPY_BYTES:
-            matrices = matrices.take(np.arange(1 << (models - 1).bit_length()), -1, mode="clip")
+            matrices = matrices.take(np.arange(next_power_of_two(models)), -1, mode="clip")
         values, gradients = self._recursion(models, matrices.dtype)(matrices)
         return values[:models], gradients[..., :models]
 

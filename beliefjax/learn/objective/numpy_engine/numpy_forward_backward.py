@@ -20,7 +20,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from beliefjax.compute.profile import profile
 from beliefjax.compute.threads import map_in_threads
@@ -92,7 +92,7 @@ class ForwardBackward:
         """Each model's log-likelihood, and its gradient in the primitive symbols' matrices."""
         matrices, scales = self._multiply_pairs(primitive_matrices)
         gradients = np.zeros_like(matrices)
-        log_likelihoods = self._occurrences @ np.log(scales, dtype=float)
+        log_likelihoods = _weighted_sum(self._occurrences, np.log(scales, dtype=float))
         passes = self._passes(matrices, capped=not _is_dense(primitive_matrices))
         for group, (scaled, by_symbol) in zip(self._groups, passes, strict=True):
             log_likelihoods += scaled
@@ -118,7 +118,7 @@ class ForwardBackward:
         matrices[:, :, : self._primitives] = primitive_matrices
         scales = np.ones((symbols, models), matrices.dtype)
         for chunk in self._pair_chunks:
-            left, right = matrices.take(chunk.left, 2), matrices.take(chunk.right, 2)
+            left, right = _take(matrices, chunk.left), _take(matrices, chunk.right)
             products = np.einsum("iknm,kjnm->ijnm", left, right)
             scales[chunk.symbols] = products.sum(axis=(0, 1))
             inverse_scales = _reciprocal(scales[chunk.symbols])
@@ -134,8 +134,8 @@ class ForwardBackward:
             in_product = gradients[:, :, chunk.symbols] * _reciprocal(scales[chunk.symbols])
             in_halves = np.empty((states, states, 2, *in_product.shape[2:]), matrices.dtype)
             in_left, in_right = in_halves[:, :, 0], in_halves[:, :, 1]
-            np.einsum("ijnm,kjnm->iknm", in_product, matrices.take(chunk.right, 2), out=in_left)
-            np.einsum("iknm,ijnm->kjnm", matrices.take(chunk.left, 2), in_product, out=in_right)
+            np.einsum("ijnm,kjnm->iknm", in_product, _take(matrices, chunk.right), out=in_left)
+            np.einsum("iknm,ijnm->kjnm", _take(matrices, chunk.left), in_product, out=in_right)
             chunk.add_to_halves(gradients, in_halves)
 
 
@@ -153,9 +153,9 @@ def _forward_backward(
     gradients = np.empty((states, states, group.buckets[-1].symbols.stop + 1, models), dtype)
     gradients[:, :, -1] = 0
     for bucket in group.buckets:
-        alpha, beta = forward.take(bucket.positions, 1), backward.take(bucket.positions, 1)
+        alpha, beta = (_take(stored, bucket.positions) for stored in (forward, backward))
         np.einsum("ignm,jgnm->ijnm", alpha, beta, out=gradients[:, :, bucket.symbols])
-    return group.weights @ np.log(messages.evidence), gradients
+    return _weighted_sum(group.weights, np.log(messages.evidence)), gradients
 
 
 def _forward(
@@ -166,7 +166,7 @@ def _forward(
     messages.forward[:, block[0]] = 1 / len(matrices)
     steps = []
     for now, then in zip(block, [*block[1:], slice(0, 0)], strict=True):
-        step = matrices.take(group.symbols[now], 2)
+        step = _take(matrices, group.symbols[now])
         joint = np.einsum("inm,ijnm->jnm", messages.forward[:, now], step)
         inverse = _reciprocal(np.add.reduce(joint, 0, out=messages.evidence[now]))
         continuing = then.stop - then.start
@@ -187,7 +187,7 @@ def _backward(
         if continuing < len(inverse):
             beta[:, continuing:] = group.weights[now][continuing:, None] * inverse[continuing:]
         if now != steps[0].positions:
-            pulled = np.einsum("jnm,ijnm->inm", beta, matrices.take(group.symbols[now], 2))
+            pulled = np.einsum("jnm,ijnm->inm", beta, _take(matrices, group.symbols[now]))
             if capped:
                 # Only a state with α ≈ 0 can reach this cap, which keeps α β from being 0 × inf.
                 np.minimum(pulled, np.finfo(pulled.dtype).max ** 0.5, out=pulled)
@@ -197,6 +197,18 @@ def _is_dense(matrices: Matrices) -> bool:
     """Whether each matrix's entries are of such like size that α stays far from underflow."""
     least_ratio = np.finfo(matrices.dtype).tiny ** (1 / 3)
     return bool((matrices.min(axis=(0, 1)) > least_ratio * matrices.max(axis=(0, 1))).all())
+
+
+def _take(array: np.ndarray, indices: Int[np.ndarray, "..."]) -> np.ndarray:
+    """Along the axis before the models'. It is a third faster for not checking the indices."""
+    return array.take(indices, -2, mode="clip")
+
+
+def _weighted_sum(
+    weights: Float[np.ndarray, " term"], terms: Float[np.ndarray, "term model"]
+) -> LogLikelihoods:
+    """`weights @ terms` would wake BLAS's threads, which then spin on the cores that ours need."""
+    return np.einsum("n,nm->m", weights, terms)
 
 
 def _reciprocal(values: np.ndarray) -> np.ndarray:

@@ -97,7 +97,7 @@ class Bucket(NamedTuple):
     symbols: slice
     """Which of the group's distinct symbols they are."""
     positions: Int[np.ndarray, "occurrence symbol"]
-    """Where each occurs, padded with -1."""
+    """Where each occurs, padded with the position after the group's last."""
 
 
 class Group(NamedTuple):
@@ -200,7 +200,7 @@ def _buckets(
         members = present[index]
         occurrence = np.arange(counts[members].max())[:, None]
         positions = by_symbol.take(first_occurrence[members] + occurrence, mode="clip")
-        positions = np.where(occurrence < counts[members], positions, -1)
+        positions = np.where(occurrence < counts[members], positions, len(symbols))
         for part in _slices(len(members), max_positions // len(occurrence)):
             place = slice(len(distinct) + part.start, len(distinct) + part.stop)
             buckets.append(Bucket(symbols=place, positions=positions[:, part].copy()))
