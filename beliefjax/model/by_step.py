@@ -117,7 +117,7 @@ def with_step_in_state(model: POMDP, horizon: int, first: Int[Array, ""] | int =
     require_size(copies * states, actions, observations, copies * actions * states**2)
     with jax.ensure_compile_time_eval():
         steps = first + jnp.arange(copies)
-        transition = _shifted_blocks(_transitions_at(model.kernel, steps, model.dtype))
+        transition = _shifted_blocks(transitions_at(model.kernel, steps, model.dtype))
         rewards = jnp.broadcast_to(reward_at(model, steps), (copies, actions, states))
         initial = model.initial_emission
         return POMDP(
@@ -134,9 +134,10 @@ def with_step_in_state(model: POMDP, horizon: int, first: Int[Array, ""] | int =
         )
 
 
-def _transitions_at(
+def transitions_at(
     kernel: FactoredKernel | MeasuredKernel, steps: Int[Array, " step"], dtype: np.dtype
 ) -> Float[Array, "action step state next_state"]:
+    """The transition's tables at these steps. No other covariate is allowed."""
     (actions, states, _), transition = kernel.sizes, kernel.transition
     if isinstance(kernel, MeasuredKernel) and (
         set(kernel.covariates) - {STEP} or kernel.emission.covariates

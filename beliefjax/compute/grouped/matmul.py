@@ -1,5 +1,6 @@
 """rows[b] @ matrices[choice[b]], by the fastest of several routes."""
 
+import math
 from collections.abc import Callable
 from functools import partial, reduce, wraps
 
@@ -48,8 +49,7 @@ def _unrolled(matrices: Array, choice: Array, rows: Array) -> Array:
     return reduce(jax.lax.add, map(term, range(rows.shape[1])))
 
 
-@_unless_idle
-def _all_then_select(matrices: Array, choice: Array, rows: Array) -> Array:
+def _select(matrices: Array, choice: Array, rows: Array) -> Array:
     count, size, width = matrices.shape
     side_by_side = matrices.transpose(1, 0, 2).reshape(size, count * width)
     products = einsum("bi,ij->bj", rows, side_by_side).reshape(-1, width)
@@ -57,10 +57,24 @@ def _all_then_select(matrices: Array, choice: Array, rows: Array) -> Array:
 
 
 @_unless_idle
-def _padded_tiles(matrices: Array, choice: Array, rows: Array) -> Array:
+def _all_then_select(matrices: Array, choice: Array, rows: Array) -> Array:
+    return _select(matrices, choice, rows)
+
+
+def _by_tile(matrices: Array, choice: Array) -> Callable[[Array], Array]:
     tiles = PaddedTiles.of(choice, len(matrices))
-    products = einsum("tpi,tij->tpj", tiles.fill(rows), gather(matrices, tiles.choice))
-    return gather(products.reshape(-1, matrices.shape[2]), tiles.slot)
+    of_tile = gather(matrices, tiles.choice)
+
+    def multiply(rows: Array) -> Array:
+        products = einsum("tpi,tij->tpj", tiles.fill(rows), of_tile)
+        return gather(products.reshape(-1, matrices.shape[2]), tiles.slot)
+
+    return multiply
+
+
+@_unless_idle
+def _padded_tiles(matrices: Array, choice: Array, rows: Array) -> Array:
+    return _by_tile(matrices, choice)(rows)
 
 
 @jax.custom_jvp
@@ -134,3 +148,17 @@ def grouped_matmul(
     matrices, rows = matrices.astype(dtype), rows.astype(dtype)
     routes = route_costs(len(matrices), matrices.shape[1], len(rows))
     return min(routes, key=routes.__getitem__)(matrices, choice, rows, idle)
+
+
+def grouped_linear_map(
+    matrices: Float[Array, "count size width"], choice: Int[Array, " batch"]
+) -> Callable[[Float[Array, "batch size"]], Float[Array, "batch width"]]:
+    """rows[b] ↦ rows[b] @ matrices[choice[b]], with the rows' grouping worked out once.
+
+    It takes only the routes that have no loop, so that `jax.linear_transpose` accepts it.
+    """
+    count, size, width = matrices.shape
+    routes = route_costs(count, math.isqrt(size * width), len(choice))
+    if routes[_all_then_select] <= routes[_padded_tiles]:
+        return partial(_select, matrices, choice)
+    return _by_tile(matrices, choice)

@@ -1,70 +1,119 @@
 """Policy evaluation for a finite-state controller: one linear equation for each node and state.
 
-V(n, s) = Σ_a ψ(a | n) [ r(s, a) + γ Σ_{s', z} K(s', z | s, a) Σ_n' η(n' | n, a, z) V(n', s') ]
+    V(n, s) = Σ_a ψ(a | n) [ r(s, a) + γ Σ_{s', z} K(s', z | s, a) Σ_n' η(n' | n, a, z) V(n', s') ]
+
+Source: Hansen (1998), "Solving POMDPs by searching in policy space".
 """
 
-from typing import NamedTuple
+import math
+from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from beliefjax.compute.arrays import einsum
-from beliefjax.compute.fixed_point import fixed_point
-from beliefjax.model.kernels import JointKernel
+from beliefjax.compute.devices import scaled_budget
+from beliefjax.compute.linear_solve import LinearMap, solve_chain
+from beliefjax.differentiable.evaluation import chain
+from beliefjax.differentiable.evaluation.controllers import (
+    Controller,
+    Deterministic,
+    Graph,
+    Stochastic,
+)
+from beliefjax.model.by_step import at_step
 from beliefjax.model.pomdp import POMDP
+from beliefjax.planning.bellman import symbol_kernel
 
 Values = Float[Array, "node state"]
+Reward = Float[Array, "action state"]
+
+_KEPT_VALUES = 2**22
+"""A gradient over a horizon keeps every step's values, if they are no more than this."""
 
 
-class Deterministic(NamedTuple):
-    """A controller with one action at each node, and one next node for each outcome."""
-
-    action: Int[Array, " node"]
-    successor: Int[Array, "node outcome"]
-    """Nothing is earned after `NO_NODE`."""
-
-
-class Stochastic(NamedTuple):
-    """A controller that draws its actions and its next nodes."""
-
-    action: Float[Array, "node action"]
-    successor: Float[Array, "node action outcome next_node"]
-
-
-Controller = Deterministic | Stochastic
-
-
-def _expected_next(model: POMDP, controller: Controller, values: Values) -> Values:
-    kernel = model.kernel
-    if isinstance(controller, Stochastic):
-        following = einsum("na,nazm,mj->nazj", *controller, values)
-    else:
-        padded = jnp.pad(values, ((0, 1), (0, 0)))[controller.successor]
-        chosen = jax.nn.one_hot(controller.action, kernel.sizes[0], dtype=values.dtype)
-        following = chosen[:, :, None, None] * padded[:, None]
-    if isinstance(kernel, JointKernel):
-        following = following.repeat(kernel.outcomes // following.shape[2], axis=2)
-        return einsum("aijz,nazj->ni", jax.lax.collapse(kernel.probabilities, 3), following)
-    seen = einsum("ajz,nazj->naj", kernel.emission.dense(), following)
-    return einsum("aij,naj->ni", kernel.transition.dense(), seen)
-
-
-def backup(model: POMDP, controller: Controller, values: Values) -> Values:
+def backup(
+    model: POMDP, controller: Controller, values: Values, reward: Reward | None = None
+) -> Values:
     """The right side of the equation."""
-    if isinstance(controller, Stochastic):
-        reward = einsum("na,as->ns", controller.action, model.reward)
-    else:
-        reward = model.reward[controller.action]
-    return reward + model.discount * _expected_next(model, controller, values)
+    controller = _listed(controller)
+    expected = chain.pull(symbol_kernel(model), controller)(values)
+    return _node_rewards(model, controller, reward) + model.discount * expected
 
 
 def node_values(
-    model: POMDP, controller: Controller, horizon: int | None = None, guess: Values | None = None
+    model: POMDP,
+    controller: Controller,
+    horizon: int | None = None,
+    guess: Values | None = None,
+    reward: Reward | None = None,
+    tolerance: Array | float = 0,
 ) -> Values:
-    """V, for a stationary model of symbols: over `horizon` steps, or without end."""
-    zeros = jnp.zeros((len(controller.action), len(model.start)), model.dtype)
+    """V, for a model of symbols: over `horizon` steps; or without end, and NaN if that fails.
+
+    `reward` replaces the model's. Without a horizon, V is exact up to rounding, or is within
+    `tolerance` if that is given, and a `guess` that is close saves work.
+    """
+    controller = _listed(controller)
     if horizon is not None:
-        return jax.lax.fori_loop(0, horizon, lambda _, v: backup(model, controller, v), zeros)
-    start = zeros if guess is None else jax.lax.stop_gradient(guess)
-    return fixed_point(lambda v: backup(model, controller, v), start, model.discount, 0)
+        return backward_induction(model, lambda _: controller, horizon, reward)
+
+    def discounted(linear_map: LinearMap) -> LinearMap:
+        return lambda x: model.discount * linear_map(x)
+
+    def transpose() -> LinearMap:
+        assert isinstance(controller, Graph)
+        return discounted(chain.push(symbol_kernel(model), controller))
+
+    # A discount of 1 that is traced cannot be refused, and its system may be solved by chance.
+    rewards = _node_rewards(model, controller, reward) * jnp.where(model.discount < 1, 1, jnp.nan)
+    return solve_chain(
+        discounted(chain.pull(symbol_kernel(model), controller)),
+        rewards,
+        transpose=transpose if isinstance(controller, Graph) else None,
+        guess=guess,
+        tolerance=tolerance * (1 - model.discount),
+    )
+
+
+def backward_induction(
+    model: POMDP,
+    nodes_at: Callable[[Int[Array, ""]], Graph | Stochastic],
+    horizon: int,
+    reward: Reward | None = None,
+) -> Values:
+    """V at step 0, where the edges of each step's nodes lead to the next step's.
+
+    If every step's values would be too many to keep, a gradient keeps those of about √horizon
+    steps, and recomputes the rest.
+    """
+    shape = (len(jax.eval_shape(nodes_at, jnp.int32(0)).action), len(model.start))
+
+    @partial(jax.checkpoint, prevent_cse=False)
+    def back_up(following: Values, step: Int[Array, ""]) -> tuple[Values, None]:
+        values = backup(at_step(model, step), nodes_at(step), following, reward)
+        return jnp.where(step < horizon, values, 0), None
+
+    def back_up_all(following: Values, steps: Int[Array, " step"]) -> tuple[Values, None]:
+        return jax.lax.scan(back_up, following, steps, reverse=True)
+
+    last = jnp.zeros(shape, model.dtype)
+    if horizon * last.size <= scaled_budget(_KEPT_VALUES):
+        return back_up_all(last, jnp.arange(horizon, dtype=jnp.int32))[0]
+    length = math.isqrt(horizon)
+    segments = jnp.arange(-(-horizon // length) * length, dtype=jnp.int32).reshape(-1, length)
+    segment = jax.checkpoint(back_up_all, prevent_cse=False)
+    return jax.lax.scan(segment, last, segments, reverse=True)[0]
+
+
+def _listed(controller: Controller) -> Graph | Stochastic:
+    return Graph.of(controller) if isinstance(controller, Deterministic) else controller
+
+
+def _node_rewards(model: POMDP, controller: Graph | Stochastic, reward: Reward | None) -> Values:
+    reward = model.reward if reward is None else reward
+    if isinstance(controller, Stochastic):
+        return einsum("na,as->ns", controller.action, reward)
+    return jnp.asarray(reward)[controller.action]

@@ -1,5 +1,6 @@
 """A stack of dense matrices, of which each row of a batch chooses one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import jax
@@ -8,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from beliefjax.compute.arrays import einsum, gather, scatter_add
-from beliefjax.compute.grouped.matmul import grouped_matmul
+from beliefjax.compute.grouped.matmul import grouped_linear_map, grouped_matmul
 from beliefjax.compute.grouped.outer import add_grouped_outer
 
 
@@ -56,6 +57,10 @@ class Dense:
     def times_on_host(self, vectors: np.ndarray) -> Float[np.ndarray, "count row"]:
         """matrix[k] @ vectors[k] for each k, in float64."""
         return np.einsum("kij,kj->ki", np.asarray(self.values), vectors)
+
+    def linear_map(self, choice: Array) -> Callable[[Array], Array]:
+        """vectors[b] ↦ vectors[b] @ matrix[choice[b]], for use many times. JAX can transpose it."""
+        return grouped_linear_map(self.values, choice)
 
     def product(self, choice: Array, vectors: Array, idle: Array) -> Array:
         """vectors[b] @ matrix[choice[b]]; or vectors[b] itself, where idle."""

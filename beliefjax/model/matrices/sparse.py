@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
@@ -116,10 +116,12 @@ class Sparse:
             return total
         return jax.vmap(scatter_add)(total, gather(rest_column.array, choice), terms(rest))
 
-    def product(self, choice: Array, vectors: Array, idle: Array) -> Array:
+    def linear_map(self, choice: Array) -> Callable[[Array], Array]:
         batch = jnp.arange(len(choice), dtype=jnp.int32)[:, None]
-        moved = self._weighted_rows(choice, lambda rows: gather(vectors, batch, rows))
-        return jnp.where(idle[:, None], vectors, moved)
+        return lambda vectors: self._weighted_rows(choice, partial(gather, vectors, batch))
+
+    def product(self, choice: Array, vectors: Array, idle: Array) -> Array:
+        return jnp.where(idle[:, None], vectors, self.linear_map(choice)(vectors))
 
     def products(self, columns: Array) -> Array:
         terms = columns.at[self.rows.array].get(mode="clip") * self.values[:, :, None]
