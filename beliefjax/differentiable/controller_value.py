@@ -9,7 +9,6 @@ derivative need pass through the solver.
 Source: Milgrom and Segal (2002), "Envelope theorems for arbitrary choice sets".
 """
 
-import math
 import warnings
 from dataclasses import replace
 from typing import NamedTuple, Protocol
@@ -30,7 +29,11 @@ from beliefjax.differentiable.evaluation.discrete import (
     start_pairs,
 )
 from beliefjax.differentiable.evaluation.layout import Layout, laid_out
-from beliefjax.differentiable.evaluation.node_values import backward_induction, node_values
+from beliefjax.differentiable.evaluation.node_values import (
+    backward_induction,
+    nan_unless,
+    node_values,
+)
 from beliefjax.errors import InputError, TooCostlyError
 from beliefjax.model import validation
 from beliefjax.model.by_step import depends_on_step
@@ -84,8 +87,8 @@ def controller_value(
         value = _value_of_graph(model, discrete, policy, horizon)
     if is_concrete(known := jax.lax.stop_gradient(value)) and not np.isfinite(known):
         raise InputError(
-            "the controller's value could not be solved for: a number of the model is not finite, "
-            f"or its discount is too near 1 for {model.dtype}; give a horizon, or use float64"
+            "the controller's value could not be solved for: the model has a negative probability "
+            f"or a number that is not finite, or its discount is too near 1 for {model.dtype}"
         )
     return value
 
@@ -219,8 +222,7 @@ def _graph_value(
         missing = missing_edges.missing_edge_within(held, nodes_at, held_start, horizon)
     lacks_start = missing_edges.is_possible(initial_probabilities(held)) & (starts == NO_NODE)
     has_value = ~missing.exists & ~lacks_start.any() & _is_in_range(model, layers, starts)
-    # As a factor, a NaN reaches the gradient too.
-    return _Valued((start * values).sum() * jnp.where(has_value, 1, math.nan), lacks_start, missing)
+    return _Valued(nan_unless(has_value, (start * values).sum()), lacks_start, missing)
 
 
 def _is_in_range(model: POMDP, layers: Graph, starts: Array) -> Bool[Array, ""]:

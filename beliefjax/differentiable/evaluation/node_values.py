@@ -11,7 +11,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from beliefjax.compute.arrays import einsum
 from beliefjax.compute.devices import scaled_budget
@@ -24,6 +24,7 @@ from beliefjax.differentiable.evaluation.controllers import (
     Stochastic,
 )
 from beliefjax.model.by_step import at_step
+from beliefjax.model.kernels import JointKernel
 from beliefjax.model.pomdp import POMDP
 from beliefjax.planning.bellman import symbol_kernel
 
@@ -32,6 +33,8 @@ Reward = Float[Array, "action state"]
 
 _KEPT_VALUES = 2**22
 """A gradient over a horizon keeps every step's values, if they are no more than this."""
+_LEAST_PROBABILITY = -1e-3
+"""It leaves room for rounding, and for finite differences around a probability of 0."""
 
 
 def backup(
@@ -51,7 +54,7 @@ def node_values(
     reward: Reward | None = None,
     tolerance: Array | float = 0,
 ) -> Values:
-    """V, for a model of symbols: over `horizon` steps; or without end, and NaN if that fails.
+    """V, for a model of symbols: over `horizon` steps, or without end. It is NaN if that fails.
 
     `reward` replaces the model's. Without a horizon, V is exact up to rounding, or is within
     `tolerance` if that is given, and a `guess` that is close saves work.
@@ -68,7 +71,12 @@ def node_values(
         return discounted(chain.push(symbol_kernel(model), controller))
 
     # A discount of 1 that is traced cannot be refused, and its system may be solved by chance.
-    rewards = _node_rewards(model, controller, reward) * jnp.where(model.discount < 1, 1, jnp.nan)
+    rewards = nan_unless(
+        _has_probabilities(model) & (model.discount < 1), _node_rewards(model, controller, reward)
+    )
+    if guess is not None:
+        greatest = 2 * jnp.abs(rewards).max() / (1 - model.discount)
+        guess = jnp.where(jnp.abs(guess) <= greatest, guess, 0).astype(rewards.dtype)
     return solve_chain(
         discounted(chain.pull(symbol_kernel(model), controller)),
         rewards,
@@ -101,11 +109,25 @@ def backward_induction(
 
     last = jnp.zeros(shape, model.dtype)
     if horizon * last.size <= scaled_budget(_KEPT_VALUES):
-        return back_up_all(last, jnp.arange(horizon, dtype=jnp.int32))[0]
-    length = math.isqrt(horizon)
-    segments = jnp.arange(-(-horizon // length) * length, dtype=jnp.int32).reshape(-1, length)
-    segment = jax.checkpoint(back_up_all, prevent_cse=False)
-    return jax.lax.scan(segment, last, segments, reverse=True)[0]
+        first, _ = back_up_all(last, jnp.arange(horizon, dtype=jnp.int32))
+    else:
+        length = math.isqrt(horizon)
+        steps = jnp.arange(-(-horizon // length) * length, dtype=jnp.int32).reshape(-1, length)
+        segment = jax.checkpoint(back_up_all, prevent_cse=False)
+        first, _ = jax.lax.scan(segment, last, steps, reverse=True)
+    return nan_unless(_has_probabilities(model), first)
+
+
+def nan_unless(is_valid: Bool[Array, ""], values: Array) -> Array:
+    """How compiled code refuses. As a factor, the NaN reaches the gradient too."""
+    return values * jnp.where(is_valid, 1, jnp.nan)
+
+
+def _has_probabilities(model: POMDP) -> Bool[Array, ""]:
+    """Whether none is plainly negative. A model that is built from traced arrays is unchecked."""
+    kernel = model.kernel.probabilities if isinstance(model.kernel, JointKernel) else model.kernel
+    tables = jax.tree.leaves((kernel, model.start, model.initial_emission, model.discount))
+    return jnp.stack([jnp.min(table) for table in tables]).min() > _LEAST_PROBABILITY
 
 
 def _listed(controller: Controller) -> Graph | Stochastic:
