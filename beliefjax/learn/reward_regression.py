@@ -110,7 +110,9 @@ def _moments(
     def of_piece(log: Log) -> Moments:
         total = np.zeros((actions, states + 1, states + 1))
         for histories in _batches(log, states):
-            rewards = np.where(histories.active, histories.rewards, np.nan)  # type: ignore[arg-type]
+            rewards = np.asarray(histories.rewards)
+            is_padding = np.arange(rewards.shape[1]) >= np.asarray(histories.lengths)[:, None]
+            rewards = np.where(is_padding, np.nan, rewards)
             beliefs = _beliefs_before(model, histories, behaviour)
             total += np.asarray(of_batch(beliefs, histories.actions, rewards, behaviour, weights))
         return total
@@ -188,7 +190,11 @@ def _cannot_underflow(model: POMDP, behaviour: np.ndarray | None) -> bool:
     kernel = model.kernel
     if not isinstance(kernel, FactoredKernel) or not isinstance(kernel.transition, Dense):
         return False
-    tables = (kernel.transition.values, kernel.emission.dense(), 1 if behaviour is None else behaviour)
+    tables = (
+        kernel.transition.values,
+        kernel.emission.dense(),
+        1 if behaviour is None else behaviour,
+    )
     return all(float(np.asarray(table).min()) > _MIN_SAFE_PROBABILITY for table in tables)
 
 
