@@ -35,6 +35,7 @@ from beliefjax.planning.lookahead_policy import lookahead_policy
 from beliefjax.policies.alpha_vectors import VectorPolicy
 from beliefjax.policies.controllers import GraphPolicy
 from beliefjax.policies.policy import Policy
+from beliefjax.policies.stochastic_controller import StochasticController
 from beliefjax.policies.tabular import StatePolicy, TabularPolicy, state_policy
 from beliefjax.reports.advice.simulations import mean_return, simulation_answer
 from beliefjax.simulation.rollouts import Simulated, simulate_part
@@ -171,7 +172,7 @@ def _choose_policy(task: Simulate, model: POMDP) -> Policy | None:
             "fit --reference arranges. With --graph the states need not match",
             stacklevel=1,
         )
-    if task.graph and not isinstance(policy, GraphPolicy):
+    if task.graph and not isinstance(policy, GraphPolicy | StochasticController):
         raise InputError(
             "--graph needs a --policy with a finite-state controller, which solve writes as .npz "
             "or .pg"

@@ -16,11 +16,12 @@ from beliefjax.model.pomdp import POMDP
 from beliefjax.policies.alpha_vectors import BlockVectors, VectorPolicy
 from beliefjax.policies.controllers import GraphPolicy
 from beliefjax.policies.partition import Partition
+from beliefjax.policies.stochastic_controller import StochasticController
 from beliefjax.solving.solution import ResumeState, Solution, resume_state, with_resume_state
 
 VERSION = 2
-"""Version 2 is for models with measurements. A policy for symbols is still written as 1."""
-Stored = Solution | VectorPolicy | GraphPolicy
+"""Version 2 is for measurements and for stochastic controllers. The rest is still written as 1."""
+Stored = Solution | VectorPolicy | GraphPolicy | StochasticController
 Header = dict[str, Any]
 Arrays = Mapping[str, np.ndarray]
 
@@ -44,6 +45,9 @@ def write(path: Location, stored: Stored, model: POMDP) -> None:
         if isinstance(policy, GraphPolicy):
             header["rewards"] = policy.reward_count
             arrays |= _graph_arrays(policy)
+        elif isinstance(policy, StochasticController):
+            header["rewards"] = policy.reward_count
+            arrays |= _stochastic_arrays(policy)
         else:
             header["bound"] = policy.bound
             header["parts"] = len(policy.parts)
@@ -59,8 +63,9 @@ def write(path: Location, stored: Stored, model: POMDP) -> None:
         arrays["trace"] = stored.trace
         if (state := resume_state(stored)) is not None:
             arrays |= _resume_arrays(state)
+    version = VERSION if model.channels or isinstance(stored, StochasticController) else 1
     # Vectors hardly compress, and trying takes seconds.
-    archive.write(path, "policy", VERSION if model.channels else 1, header, arrays, packed=False)
+    archive.write(path, "policy", version, header, arrays, packed=False)
 
 
 def read(file: IO[bytes], path: Location, model: POMDP) -> Stored:
@@ -71,6 +76,8 @@ def read(file: IO[bytes], path: Location, model: POMDP) -> Stored:
             return _read_solution(header, arrays, model)
         if "parts" in header:
             return _read_vectors(header, arrays, model)
+        if "stochastic.action" in arrays:
+            return _read_stochastic(header, arrays, model)
         return _read_graph(header, arrays, model)
 
 
@@ -132,8 +139,7 @@ def _read_vectors(header: Header, arrays: Arrays, model: POMDP) -> VectorPolicy:
 
 
 def _graph_arrays(graph: GraphPolicy) -> dict[str, NDArray]:
-    cells = {} if graph.partition is None else vars(graph.partition)
-    return {f"cells.{name}": table for name, table in cells.items()} | {
+    return _partition_arrays(graph.partition) | {
         "graph.action": graph.node_actions,
         "graph.seen": graph.edge_outcomes,
         "graph.next": graph.successors,
@@ -157,6 +163,30 @@ def _read_graph(header: Header, arrays: Arrays, model: POMDP) -> GraphPolicy:
         horizon=header["horizon"],
         partition=partition,
     )
+
+
+def _stochastic_arrays(controller: StochasticController) -> dict[str, NDArray]:
+    return _partition_arrays(controller.partition) | {
+        "stochastic.action": controller.action_probabilities,
+        "stochastic.next": controller.successor_probabilities,
+        "stochastic.starts": controller.start_probabilities,
+    }
+
+
+def _read_stochastic(header: Header, arrays: Arrays, model: POMDP) -> StochasticController:
+    return StochasticController.from_arrays(
+        model,
+        arrays["stochastic.action"],
+        arrays["stochastic.next"],
+        arrays["stochastic.starts"],
+        horizon=header["horizon"],
+        partition=_read_partition(arrays, model) if model.channels else None,
+    )
+
+
+def _partition_arrays(partition: Partition | None) -> dict[str, NDArray]:
+    tables = {} if partition is None else vars(partition)
+    return {f"cells.{name}": table for name, table in tables.items()}
 
 
 def _read_partition(arrays: Arrays, model: POMDP) -> Partition:

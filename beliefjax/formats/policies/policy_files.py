@@ -18,9 +18,12 @@ from beliefjax.model.measurements.kernel import MeasuredKernel
 from beliefjax.model.pomdp import POMDP
 from beliefjax.policies.alpha_vectors import VectorPolicy
 from beliefjax.policies.controllers import GraphPolicy
+from beliefjax.policies.stochastic_controller import StochasticController
 from beliefjax.policies.tabular import TabularPolicy
 from beliefjax.solving.policy_graphs import traced_graph
 from beliefjax.solving.solution import Solution
+
+Loaded = VectorPolicy | GraphPolicy | StochasticController | TabularPolicy
 
 _READABLE = (FileType.POLICY, FileType.ARCHIVE, FileType.SARSOP, FileType.POMDP_SOLVE)
 _TEXT_FORMATS = (".alpha", ".pg", ".policy")
@@ -31,9 +34,7 @@ _PICTURES = (".png", ".svg", ".pdf")
 _PG_NEEDS_SYMBOLS = ".pg has an edge for each symbol, and this model has measurements"
 
 
-def load_policy(
-    path: Location, model: POMDP | None = None
-) -> VectorPolicy | GraphPolicy | TabularPolicy:
+def load_policy(path: Location, model: POMDP | None = None) -> Loaded:
     """The policy in a file: our own, `.alpha`, `.policy`, `.pg`, or a table.
 
     The format is told by what the file holds, whatever its name. Only a table needs no model.
@@ -41,7 +42,7 @@ def load_policy(
     return policy_of(read_policy(path, model))
 
 
-def policy_of(stored: Stored | TabularPolicy) -> VectorPolicy | GraphPolicy | TabularPolicy:
+def policy_of(stored: Stored | TabularPolicy) -> Loaded:
     """The policy that acts for what `read_policy` gave."""
     return stored.policy if isinstance(stored, Solution) else stored
 
@@ -70,7 +71,7 @@ def save_policy(path: Location, policy: Stored | TabularPolicy, model: POMDP | N
         )
     acting = policy.policy if isinstance(policy, Solution) else policy
     check_format(path, model, acting.horizon)
-    if isinstance(acting, VectorPolicy):
+    if isinstance(acting, VectorPolicy | StochasticController):
         acting.check(model, 0)
     if holds_solution(path):
         return native.write(path, policy, model)
@@ -167,6 +168,8 @@ def _text_lines(extension: str, stored: Stored, model: POMDP) -> Iterator[str]:
         if isinstance(graph, VectorPolicy):
             graph = traced_graph(model, graph)
         return graphviz.dot_lines(graph, model)
+    if isinstance(stored, StochasticController):
+        raise InputError(f"{extension} cannot hold a stochastic controller; write .npz")
     if extension == ".pg":
         if not isinstance(graph, GraphPolicy):
             raise InputError(
