@@ -21,6 +21,8 @@ from .differentiable.controller_value import controller_value
 from .differentiable.pbvi import PointBasedSolution, pbvi
 from .differentiable.soft.policy import SoftPolicy
 from .differentiable.soft_policy import soft_policy
+from .differentiable.train_controller import train_controller
+from .differentiable.training.result import TrainedController
 from .errors import InputError, LostProcessError, TooCostlyError
 from .forecasting.first_passage import TimeUntil, time_until
 from .forecasting.forecast import Forecast, forecast
@@ -120,6 +122,7 @@ __all__ = [
     "StreamedLog",
     "TimeUntil",
     "TooCostlyError",
+    "TrainedController",
     "Uncertainty",
     "VectorPolicy",
     "align_states",
@@ -174,6 +177,7 @@ __all__ = [
     "stream_log",
     "tabular_policy",
     "time_until",
+    "train_controller",
     "update_belief",
     "value_iteration",
     "value_regimes",

@@ -35,6 +35,7 @@ def benchmarks(options: argparse.Namespace) -> dict[str, list]:
             *(["--sarsop", options.sarsop] if options.sarsop else []),
         ],
         "measurement_solve": [],
+        "controller_training": [data("pomdp")] if options.data else [],
         "fit_speed": [data("sequences")],
         "measurement_fit_speed": [data("measurements")],
         "offline_speed": [options.scope_rl],

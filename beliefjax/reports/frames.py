@@ -16,6 +16,7 @@ from beliefjax.data.histories import Histories
 from beliefjax.data.log import Log, unnamed_channels, with_symbols_as_channel
 from beliefjax.data.tables.writing import labelled
 from beliefjax.differentiable.pbvi import PointBasedSolution
+from beliefjax.differentiable.training.result import TrainedController
 from beliefjax.display import Displayable
 from beliefjax.errors import InputError, needing
 from beliefjax.forecasting.accuracy import LifeErrors
@@ -23,6 +24,7 @@ from beliefjax.forecasting.first_passage import TimeUntil
 from beliefjax.forecasting.forecast import SYMBOL, Forecast
 from beliefjax.formats.logs.measurements import KNOWN_STATE
 from beliefjax.formats.logs.writer import log_table
+from beliefjax.formats.policies.graphviz import outcome_names
 from beliefjax.learn.fitted import Fitted
 from beliefjax.learn.uncertainty import Uncertainty
 from beliefjax.model.measurements.distribution import Channel
@@ -32,6 +34,7 @@ from beliefjax.offline.improve.improve import Improved
 from beliefjax.offline.results import Evaluation
 from beliefjax.offline.stopping import Replayed
 from beliefjax.planning.plan import Planned
+from beliefjax.policies.stochastic_controller import StochasticController
 from beliefjax.regimes.results import LearnedRegime, RegimeValue
 from beliefjax.reports.estimates import contrast_quantities, value_quantities
 from beliefjax.reports.parameters import model_frame, parameter_frame, uncertainty_frame
@@ -70,6 +73,15 @@ def labels_or_indices(model: POMDP | None, kind: LabelKind, count: int) -> Seque
     if len(names) != count:
         raise InputError(f"the result has {count} {kind}, but the model has {len(names)}")
     return names
+
+
+def outcome_labels(controller: StochasticController, model: POMDP | None) -> Sequence[str]:
+    """The names of a controller's outcomes; without a model, or for cells, their indices."""
+    if model is not None:
+        controller.check(model, 0)
+    if model is None or controller.partition is not None:
+        return [str(index) for index in range(controller.successor_probabilities.shape[2])]
+    return outcome_names(controller, model)
 
 
 def quantity_columns(quantities: Sequence[Quantity]) -> dict[str, pa.Array]:
@@ -149,6 +161,30 @@ def _solver_trace(solution: Solution, model: POMDP | None) -> pa.Table:
 @to_table.register
 def _point_based_values(result: PointBasedSolution, model: POMDP | None) -> pa.Table:
     return pa.table({"value": np.ravel(result.value), "iterations": np.ravel(result.iterations)})
+
+
+@to_table.register
+def _trained(trained: TrainedController, model: POMDP | None) -> pa.Table:
+    costs = {} if trained.costs is None else {"cost": trained.costs}
+    return pa.table({"model": np.arange(len(trained.values)), "value": trained.values, **costs})
+
+
+@to_table.register
+def _edges(controller: StochasticController, model: POMDP | None) -> pa.Table:
+    """A row for each edge that can be taken, from the nodes and not from the start."""
+    actions = np.asarray(controller.action_probabilities)
+    successors = np.asarray(controller.successor_probabilities)
+    node, action, outcome, _ = edge = np.nonzero(actions[..., None, None] * successors)
+    return pa.table(
+        {
+            "node": node,
+            "action": labelled(action, labels_or_indices(model, "actions", actions.shape[1])),
+            "action_probability": actions[node, action],
+            "outcome": labelled(outcome, outcome_labels(controller, model)),
+            "next_node": edge[3],
+            "next_probability": successors[edge],
+        }
+    )
 
 
 @to_table.register

@@ -10,6 +10,7 @@ from beliefjax.compute.arrays import is_concrete
 from beliefjax.data.files import Location
 from beliefjax.data.histories import Histories
 from beliefjax.data.log import Log
+from beliefjax.differentiable.training.result import TrainedController
 from beliefjax.display import Displayable
 from beliefjax.errors import InputError
 from beliefjax.forecasting.accuracy import LifeErrors
@@ -24,6 +25,7 @@ from beliefjax.offline.improve.improve import Improved
 from beliefjax.offline.results import Evaluation
 from beliefjax.offline.stopping import Replayed
 from beliefjax.planning.plan import Planned
+from beliefjax.policies.stochastic_controller import StochasticController
 from beliefjax.regimes.results import LearnedRegime, RegimeValue
 from beliefjax.reports.advice.estimates import evaluation_answer, improvement_answer
 from beliefjax.reports.advice.fits import fit_answer
@@ -172,7 +174,7 @@ def _description(result: Displayable) -> list[str]:
             return [repr(result), *_channel_lines(result)]
         case Uncertainty():
             return [result.statement]
-        case Solution():
+        case Solution() | StochasticController() | TrainedController():
             return [repr(result)]
         case Fitted():
             return [f"log-likelihood: {result.log_likelihood:.10g}", *result.notes]
@@ -203,7 +205,7 @@ def _preview(result: Displayable, model: POMDP | None) -> tuple[list[dict[str, A
         return final_bounds.to_pylist(), []
     max_rows = (
         _MAX_ROWS
-        if isinstance(result, _Batched | Fitted | LifeErrors | Replayed)
+        if isinstance(result, _Batched | Fitted | LifeErrors | Replayed | TrainedController)
         else _MAX_ESTIMATE_ROWS
     )
     if len(table) > max_rows or table.num_columns > _MAX_COLUMNS:

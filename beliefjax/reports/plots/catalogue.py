@@ -10,6 +10,7 @@ import numpy as np
 from beliefjax.data.histories import Histories
 from beliefjax.data.log import Log
 from beliefjax.differentiable.pbvi import PointBasedSolution
+from beliefjax.differentiable.training.result import TrainedController
 from beliefjax.display import Displayable
 from beliefjax.errors import InputError
 from beliefjax.forecasting.accuracy import LifeErrors
@@ -22,6 +23,7 @@ from beliefjax.offline.improve.improve import Improved
 from beliefjax.offline.results import Evaluation
 from beliefjax.offline.stopping import Replayed
 from beliefjax.planning.plan import Planned
+from beliefjax.policies.stochastic_controller import StochasticController
 from beliefjax.regimes.results import LearnedRegime, RegimeValue
 from beliefjax.reports.advice.solutions import MAX_STATES
 from beliefjax.reports.estimates import contrast_quantities
@@ -47,7 +49,8 @@ from beliefjax.reports.plots.measurements.emissions import plot_channels
 from beliefjax.reports.plots.measurements.episode import plot_episode
 from beliefjax.reports.plots.measurements.goodness_of_fit import plot_fit, plot_residuals
 from beliefjax.reports.plots.models import plot_intervals, plot_kernels, plot_restarts
-from beliefjax.reports.plots.policies.graph import plot_graph
+from beliefjax.reports.plots.policies.graph import plot_graph, plot_stochastic_graph
+from beliefjax.reports.plots.policies.probabilities import plot_probabilities
 from beliefjax.reports.plots.policies.switches import plot_responses, plot_switches, sole_channel
 from beliefjax.reports.plots.policies.values import plot_bounds, plot_values
 from beliefjax.reports.plots.regimes import plot_contrasts, plot_rules
@@ -126,6 +129,8 @@ def _plotted_part(result: Plottable) -> Plottable:
             raise InputError("this is a stack of results; index it with jax.tree.map, and plot one")
         host = jax.device_get(result)
         return Solution(float(host.value), np.inf, "", np.empty((0, 3)), host.policy, host.graph)
+    if isinstance(result, TrainedController):
+        return result.controller
     return result.evaluation if isinstance(result, Improved) else result
 
 
@@ -147,6 +152,10 @@ def _plots_of(result: Plottable, model: POMDP | None) -> dict[str, Callable[...,
                 plots["switches"] = plot_switches
                 if model is not None and sole_channel(model) is not None:
                     plots["responses"] = plot_responses
+        case StochasticController():
+            plots = {"graph": plot_stochastic_graph, "probabilities": plot_probabilities}
+            if model is None:
+                plots = dict(reversed(plots.items()))
         case POMDP():
             if result.channels:
                 plots["channels"] = plot_channels

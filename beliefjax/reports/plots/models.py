@@ -57,13 +57,13 @@ def plot_kernels(result: POMDP | Fitted, model: POMDP | None) -> Plot:
     )
     has_actions = len(plotted.actions) > 1
     for action, above in enumerate(panels[0]):
-        image = _heat_map(above, transitions[action], plotted.states, plotted.states)
+        image = heat_map(above, transitions[action], plotted.states, plotted.states)
         above.set_title(label(plotted.actions[action], 20) if has_actions else "", size=10)
         above.set_xlabel("next state")
     panels[0, 0].set_ylabel("state")
     if emissions:
         for below, emission in zip(panels[1], emissions, strict=True):
-            _heat_map(below, emission, plotted.states, plotted.observations)
+            heat_map(below, emission, plotted.states, plotted.observations)
             below.set_xlabel("observation")
         panels[1, 0].set_ylabel("next state" if has_actions else "state")
     figure.colorbar(image, ax=panels, label="probability", aspect=40)
@@ -157,9 +157,10 @@ def _kernel_notes(result: POMDP | Fitted, model: POMDP) -> list[str]:
     return notes
 
 
-def _heat_map(
+def heat_map(
     axes: Axes, matrix: Matrix, row_names: Sequence[str], column_names: Sequence[str]
 ) -> AxesImage:
+    """A matrix of probabilities, with its names and its entries where there is room for them."""
     image = axes.imshow(matrix, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
     _label_ticks(axes.yaxis, row_names, rotation=0)
     _label_ticks(axes.xaxis, column_names, rotation=40)

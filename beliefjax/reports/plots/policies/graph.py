@@ -1,7 +1,7 @@
-"""A drawing of a solution's finite-state controller (its policy graph), near its start node."""
+"""A drawing of a finite-state controller (its policy graph), near its start node."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -11,16 +11,19 @@ from matplotlib.axes import Axes
 from matplotlib.patches import FancyArrowPatch
 from matplotlib.text import Text
 
-from beliefjax.formats.policies.graphviz import START, walk
+from beliefjax.formats.policies.graphviz import LEAST_SHOWN, START, Controller, walk
 from beliefjax.model.measurements.kernel import MeasuredKernel
 from beliefjax.model.names import listing
 from beliefjax.model.pomdp import POMDP
+from beliefjax.policies.stochastic_controller import StochasticController
 from beliefjax.reports.plots.canvas import BLUE, DARK_GREY, GREY, Plot, label, new_plot
+from beliefjax.reports.plots.policies.probabilities import plot_probabilities
 from beliefjax.reports.plots.policies.switches import plot_responses, plot_switches, sole_channel
 from beliefjax.reports.plots.policies.values import ASSUMPTION
 from beliefjax.reports.text import ranges_text
 from beliefjax.solving.solution import Solution
 
+_READING = "The controller takes its node's action, and follows the edge of the next observation."
 _MAX_NODES = 12
 _MAX_NODES_PER_COLUMN = 4
 _MAX_DEPTH = 5
@@ -52,7 +55,7 @@ class _Subgraph(NamedTuple):
 
     depths: dict[int, int]
     """Each node's distance from the start, which is its column."""
-    actions: dict[int, str]
+    actions: dict[int, list[str]]
     edges: list[_Edge]
     truncated: set[int]
     """The nodes that have further edges, to nodes that are not drawn."""
@@ -67,13 +70,34 @@ def plot_graph(solution: Solution, model: POMDP) -> Plot:
     or for several channels, where the policy switches.
     """
     solution.policy.check(model, 0)
-    subgraph = _nearest_nodes(solution, model)
+    subgraph = _nearest_nodes(solution.graph, model)
     if not _is_legible(subgraph):
         has_one_axis = not model.channels or sole_channel(model) is not None
         return (plot_responses if has_one_axis else plot_switches)(solution, model)
-    notes = [
-        "The controller takes its node's action, and follows the edge of the next observation."
-    ]
+    outcomes = 0 if isinstance(model.kernel, MeasuredKernel) else model.kernel.outcomes
+
+    def text(edge: _Edge) -> str:
+        is_unconditional = len(edge.observations) == outcomes > 1
+        return "anything" if is_unconditional else label(_outcomes_text(edge, model), 22)
+
+    return _draw(subgraph, text, [_READING])
+
+
+def plot_stochastic_graph(controller: StochasticController, model: POMDP) -> Plot:
+    """As `plot_graph`. Where the edges are too many to follow, it shows the tables instead."""
+    controller.check(model, 0)
+    subgraph = _nearest_nodes(controller, model)
+    if not _is_legible(subgraph):
+        return plot_probabilities(controller, model)
+
+    def text(edge: _Edge) -> str:
+        return label(_outcomes_text(edge, model), 36).replace(": ", ":\n", 1)
+
+    chances = f"Percentages are its own random choices; those under {LEAST_SHOWN:.1%} are left out."
+    return _draw(subgraph, text, [_READING, chances])
+
+
+def _draw(subgraph: _Subgraph, text: Callable[[_Edge], str], notes: list[str]) -> Plot:
     if subgraph.truncated:
         notes.append("A dashed node has more edges; a .dot file holds them all.")
     column_sizes = Counter(subgraph.depths.values())
@@ -89,11 +113,8 @@ def plot_graph(solution: Solution, model: POMDP) -> Plot:
     # Arrows end at the edges of the boxes, whose sizes are known only after a layout pass.
     figure.draw_without_rendering()
     occupied = [np.array(box.get_position()) for box in boxes.values()]
-    outcomes = 0 if isinstance(model.kernel, MeasuredKernel) else model.kernel.outcomes
     for edge in subgraph.edges:
-        is_unconditional = len(edge.observations) == outcomes > 1
-        text = "anything" if is_unconditional else label(_outcomes_text(edge, model), 22)
-        _draw_edge(axes, boxes[edge.source], boxes[edge.target], text, occupied)
+        _draw_edge(axes, boxes[edge.source], boxes[edge.target], text(edge), occupied)
     return figure
 
 
@@ -110,14 +131,14 @@ def _outcomes_text(edge: _Edge, model: POMDP) -> str:
     return ranges_text((position[name] for name in edge.observations), model.observations)
 
 
-def _nearest_nodes(solution: Solution, model: POMDP) -> _Subgraph:
+def _nearest_nodes(graph: Controller, model: POMDP) -> _Subgraph:
     """Take nodes in breadth-first order, while there is room for them."""
     subgraph = _Subgraph(
-        depths={START: 0}, actions={START: "start"}, edges=[], truncated=set(), degrees=Counter()
+        depths={START: 0}, actions={START: ["start"]}, edges=[], truncated=set(), degrees=Counter()
     )
     depths = subgraph.depths
-    visited_edges = islice(walk(solution.graph, model), _MAX_EDGES_VISITED)
-    for source, target, target_action, observations in visited_edges:
+    visited_edges = islice(walk(graph, model), _MAX_EDGES_VISITED)
+    for source, target, target_actions, observations in visited_edges:
         if source not in depths:
             continue
         subgraph.degrees[source] += 1
@@ -128,7 +149,7 @@ def _nearest_nodes(solution: Solution, model: POMDP) -> _Subgraph:
             and list(depths.values()).count(depth) < _MAX_NODES_PER_COLUMN
         )
         if target not in depths and has_room:
-            depths[target], subgraph.actions[target] = depth, target_action
+            depths[target], subgraph.actions[target] = depth, target_actions
         if target in depths:
             subgraph.edges.append(_Edge(source=source, target=target, observations=observations))
         else:
@@ -155,7 +176,8 @@ def _draw_node(axes: Axes, subgraph: _Subgraph, node: int, position: tuple[float
         "edgecolor": BLUE,
         "linestyle": "--" if node in subgraph.truncated else "-",
     }
-    text = label(subgraph.actions[node], 16)
+    actions = subgraph.actions[node]
+    text = "\n".join(label(action, 16 if len(actions) == 1 else 22) for action in actions)
     return axes.text(*position, text, ha="center", va="center", size=9, bbox=box)
 
 
@@ -163,7 +185,10 @@ def _draw_edge(axes: Axes, source: Text, target: Text, text: str, occupied: list
     """`occupied` holds the places of the nodes and labels so far, and gains this label's."""
     start, end = source.get_position(), target.get_position()
     if source is target:
-        axes.annotate(f"↻ {text}", start, (0, 16), textcoords="offset points", **_EDGE_LABEL_STYLE)
+        above = 16 + 5 * (source.get_text() + text).count("\n")
+        axes.annotate(
+            f"↻ {text}", start, (0, above), textcoords="offset points", **_EDGE_LABEL_STYLE
+        )
         return
     arrow = FancyArrowPatch(
         start,

@@ -1,0 +1,1 @@
+"""The search for a stochastic controller, by gradients of its exact value."""
