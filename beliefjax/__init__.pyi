@@ -6,6 +6,7 @@ from .belief.filtering import (
     update_belief,
 )
 from .belief.likelihoods import PathPosterior, filter_likelihoods, smooth_likelihoods
+from .belief.particles.filtering import Particles
 from .belief.paths import (
     filtered_beliefs,
     most_likely_states,
@@ -38,7 +39,7 @@ from .learn.fit_parameters import fit_parameters
 from .learn.fitted import Fitted
 from .learn.model_selection import Candidate, compare_states
 from .learn.uncertainty import Uncertainty, standard_errors
-from .loading import load_model
+from .loading import load_model, load_simulator
 from .model.decisions import Action
 from .model.emissions import UNSEEN
 from .model.measurements.categorical import Categorical
@@ -48,6 +49,7 @@ from .model.measurements.gaussian import Gaussian
 from .model.measurements.poisson import Poisson
 from .model.measurements.transitions import Logistic
 from .model.pomdp import POMDP
+from .model.simulator import Simulator
 from .offline.check_log import Diagnosis, check_log
 from .offline.estimators.arrays import off_policy_estimates
 from .offline.evaluate import evaluate
@@ -76,7 +78,8 @@ from .regimes.stages.specification import Stage
 from .regimes.value import value_regimes
 from .reports.summaries import save_report
 from .simulation.environments import gym_env, observe_belief
-from .simulation.rollouts import Simulated, simulate
+from .simulation.rollouts import simulate
+from .simulation.simulated import Simulated
 from .solving.solution import Solution
 from .solving.solve import solve
 from .solving.upper.relaxations import fast_informed_bound, qmdp
@@ -107,6 +110,7 @@ __all__ = [
     "Logistic",
     "LostProcessError",
     "MDPSolution",
+    "Particles",
     "PathPosterior",
     "Planned",
     "PointBasedSolution",
@@ -115,6 +119,7 @@ __all__ = [
     "RegimeValue",
     "Replayed",
     "Simulated",
+    "Simulator",
     "SoftPolicy",
     "Solution",
     "Stage",
@@ -146,6 +151,7 @@ __all__ = [
     "load_model",
     "load_policy",
     "load_regime",
+    "load_simulator",
     "load_solution",
     "log_likelihood",
     "lookahead_policy",

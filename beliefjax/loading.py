@@ -11,20 +11,21 @@ from jax.typing import DTypeLike
 from beliefjax import formats
 from beliefjax.compute.precision import where_supported
 from beliefjax.data.files import STANDARD_INPUT, Location
-from beliefjax.domains import catalogue
+from beliefjax.domains.catalogue import MODELS, SIMULATORS
 from beliefjax.errors import InputError, located
 from beliefjax.model.measurements.density import Density
 from beliefjax.model.pomdp import POMDP
 from beliefjax.model.rewards import with_rewards_seen
+from beliefjax.model.simulator import Simulator
 from beliefjax.model.validation import check_discount, chosen_dtype
 
 
 def built_in(source: Location) -> Callable[[DTypeLike], POMDP] | None:
     """The named built-in's constructor, or None for a file. Anything else is refused."""
-    if isinstance(source, str) and catalogue.is_built_in(source) and not os.path.isfile(source):
-        return catalogue.constructor(source)
+    if isinstance(source, str) and source in MODELS and not os.path.isfile(source):
+        return MODELS.constructor(source)
     if source != STANDARD_INPUT and not os.path.exists(source):
-        raise InputError(f"{source}: no such file, nor a built-in model ({catalogue.USAGE})")
+        raise InputError(f"{source}: no such file, nor a built-in model ({MODELS.usage})")
     return None
 
 
@@ -67,3 +68,10 @@ def load_model(
             model = replace(model, discount=jnp.asarray(discount, dtype))
         with located(source):
             return with_rewards_seen(model) if rewards_seen else model
+
+
+def load_simulator(name: str, *, dtype: DTypeLike | None = None) -> Simulator:
+    """A built-in simulator, such as "rocksample:15,15", "light-dark-line" or "search-grid"."""
+    if not isinstance(name, str) or name not in SIMULATORS:
+        raise InputError(f"{name!r:.60} is not a built-in simulator ({SIMULATORS.usage})")
+    return SIMULATORS.constructor(name)(chosen_dtype(dtype))

@@ -69,6 +69,7 @@ INTERNAL = {
     "Log": ("offsets", "columns", "initial", "take"),
     "POMDP": ("kernel", "initial_emission", "payoff", "names"),
     "SoftPolicy": ("believed_model", "act_on_beliefs", "step_cost", "check"),
+    "Simulator": ("tree_flatten", "tree_unflatten"),
     "StochasticController": (
         "reward_count",
         "initial_state",
@@ -93,7 +94,9 @@ def reference() -> str:
     for name, thing in sorted(things.items(), key=lambda pair: pair[0].lower()):
         said = inspect.getdoc(thing) if callable(thing) else 'The index for "nothing was seen".'
         parts.append(f"## {name}\n")
-        if callable(thing) and (not inspect.isclass(thing) or name in ("Checkpoint", "Stage")):
+        if callable(thing) and (
+            not inspect.isclass(thing) or name in ("Checkpoint", "Simulator", "Stage")
+        ):
             parts.append(f"{_signature(name, thing)}\n")
         parts.append(f"{said}\n")
         if inspect.isclass(thing) and (members := "\n".join(_members(thing))):

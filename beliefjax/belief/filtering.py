@@ -4,6 +4,7 @@ These are the entry points. The equations are in `bayes` and `forward_backward`.
 """
 
 from dataclasses import dataclass, replace
+from typing import overload
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +20,12 @@ from beliefjax.belief.fast.prefix_tree import tree_that_pays
 from beliefjax.belief.forward_backward import Final, final
 from beliefjax.belief.inputs import Episodes, as_histories, encode, padded_call, validate
 from beliefjax.belief.measured_inputs import Latest
+from beliefjax.belief.particles.filtering import (
+    Particles,
+    filter_particles,
+    initial_particles,
+    update_particles,
+)
 from beliefjax.compute.arrays import ArrayInput, NDArray, array_namespace, is_compiling, is_concrete
 from beliefjax.compute.chunks import next_power_of_two, rows_on_host, without_compiling
 from beliefjax.compute.devices import jit_sharded
@@ -36,6 +43,7 @@ from beliefjax.model.kernels import update_cost
 from beliefjax.model.measurements.kernel import MeasuredKernel
 from beliefjax.model.measurements.operator import MeasuredOperator
 from beliefjax.model.pomdp import POMDP, require_one_model
+from beliefjax.model.simulator import Simulator
 from beliefjax.model.validation import as_numbers, checked_beliefs
 
 
@@ -187,15 +195,41 @@ def _starting_from(beliefs: Float[Array, "batch state"], *, measured: bool) -> F
     return _at_start(alpha.with_log_scale() if measured else alpha)
 
 
+def _refuse_arguments(model: POMDP | Simulator, **arguments: object) -> None:
+    """Those that are for the other kind of model."""
+    if given := [name for name, value in arguments.items() if value is not None]:
+        other = "a POMDP" if isinstance(model, Simulator) else "a simulator's particles"
+        raise InputError(f"{given[0]} is for {other}, and this is a {type(model).__name__}")
+
+
+@overload
 def filter_histories(
     model: POMDP, logs: Episodes, *, behaviour: ArrayInput | None = None
-) -> Filtered:
+) -> Filtered: ...
+@overload
+def filter_histories(
+    model: Simulator, logs: Episodes, *, key: Array | int = 0, particles: int | None = None
+) -> Particles: ...
+def filter_histories(
+    model: POMDP | Simulator,
+    logs: Episodes,
+    *,
+    behaviour: ArrayInput | None = None,
+    key: Array | int = 0,
+    particles: int | None = None,
+) -> Filtered | Particles:
     """The Bayes update b ← b K(., o, r | ., a) / c at each step. The log-likelihood is Σ log c.
 
     `logs` is anything that `fit` takes: histories, a log, a simulation, or sequences of symbols.
     If whoever chose the actions saw the state, give their policy as `behaviour` [S,A]. Each step
     then first multiplies b by it, and the likelihood includes that of the actions.
+
+    A simulator's beliefs are `Particles`, by default 4,096 for each history, drawn with `key`.
     """
+    if isinstance(model, Simulator):
+        _refuse_arguments(model, behaviour=behaviour)
+        return filter_particles(model, logs, key, particles)
+    _refuse_arguments(model, particles=particles)
     model, logs = validate(*as_histories(model, logs), behaviour)
     if not _is_known_symbols(model, logs):
         return padded_call(_filter, model, logs, logs)
@@ -258,6 +292,7 @@ def _at_one_time(
     return given
 
 
+@overload
 def initial_belief(
     model: POMDP,
     batch: int = 1,
@@ -266,12 +301,37 @@ def initial_belief(
     belief: ArrayInput | None = None,
     covariates: ArrayInput | None = None,
     known_state: ArrayInput | None = None,
-) -> Filtered:
+) -> Filtered: ...
+@overload
+def initial_belief(
+    model: Simulator, batch: int = 1, *, key: Array | int = 0, particles: int | None = None
+) -> Particles: ...
+def initial_belief(
+    model: POMDP | Simulator,
+    batch: int = 1,
+    observation: ArrayInput | None = None,
+    *,
+    belief: ArrayInput | None = None,
+    covariates: ArrayInput | None = None,
+    known_state: ArrayInput | None = None,
+    key: Array | int = 0,
+    particles: int | None = None,
+) -> Filtered | Particles:
     """`batch` histories with no step yet, given the initial `observation` if there is one.
 
     With `belief`, [S] or [B,S], they start from that instead of the model's start. `covariates`,
-    [C] or [B,C], are those of time 0.
+    [C] or [B,C], are those of time 0. For a simulator, `key` draws the particles of every step.
     """
+    if isinstance(model, Simulator):
+        _refuse_arguments(
+            model,
+            observation=observation,
+            belief=belief,
+            covariates=covariates,
+            known_state=known_state,
+        )
+        return initial_particles(model, batch, key, particles)
+    _refuse_arguments(model, particles=particles)
     if belief is not None:
         if observation is not None or known_state is not None:
             given = "a known state" if observation is None else "an initial observation"
@@ -297,6 +357,7 @@ def _has_covariates(model: POMDP) -> bool:
     return isinstance(model.kernel, MeasuredKernel) and bool(model.kernel.covariates)
 
 
+@overload
 def update_belief(
     model: POMDP,
     filtered: Filtered,
@@ -307,12 +368,38 @@ def update_belief(
     behaviour: ArrayInput | None = None,
     covariates: ArrayInput | None = None,
     known_state: ArrayInput | None = None,
-) -> Filtered:
+) -> Filtered: ...
+@overload
+def update_belief(
+    model: Simulator, filtered: Particles, action: ArrayInput, observation: PyTree
+) -> Particles: ...
+def update_belief(
+    model: POMDP | Simulator,
+    filtered: Filtered | Particles,
+    action: ArrayInput,
+    observation: ArrayInput,
+    reward: ArrayInput | None = None,
+    *,
+    behaviour: ArrayInput | None = None,
+    covariates: ArrayInput | None = None,
+    known_state: ArrayInput | None = None,
+) -> Filtered | Particles:
     """Extend each history by one step. The arguments are [B], or one value for all.
 
     Measurements are [B,D] or [D], and `covariates` [B,C] or [C]. Those, and `known_state`, are of
     the time after the step; the earlier covariates, which act on its move, are remembered.
+
+    A simulator's observation is its pytree, and each leaf may have a first axis of histories.
     """
+    if isinstance(model, Simulator):
+        _refuse_arguments(
+            model,
+            reward=reward,
+            behaviour=behaviour,
+            covariates=covariates,
+            known_state=known_state,
+        )
+        return update_particles(model, filtered, action, observation)
     if not isinstance(filtered, Filtered):
         raise TypeError("expected a Filtered: wrap an array as initial_belief(model, belief=...)")
     require_one_model(model)

@@ -26,7 +26,7 @@ def array_namespace(array: NDArray) -> ModuleType:
     return np if isinstance(array, np.ndarray) else jnp
 
 
-def gather(table: Array, *index: Array) -> Array:
+def gather(table: Array, *index: NDArray) -> Array:
     """`table[index]` for indices known to be in range, without the cost of checking them."""
     if len(index) > 1 or not isinstance(index[0], jax.Array) or not index[0].ndim or not table.size:
         return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
@@ -38,7 +38,7 @@ def gather(table: Array, *index: Array) -> Array:
     return jax.lax.gather(table, starts, axes, sizes, mode="promise_in_bounds")
 
 
-def scatter_add(table: Array, index: Array | tuple[Array, ...], values: Array) -> Array:
+def scatter_add(table: Array, index: NDArray | tuple[Array, ...], values: NDArray) -> Array:
     """`table[index] += values` for indices known to be in range; repeats accumulate."""
     return table.at[index].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
 
@@ -60,6 +60,11 @@ def maximum(values: Array) -> Array:
 def _greatest_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     first = primals[0].argmax(axis=0, keepdims=True)
     return maximum(*primals), jnp.take_along_axis(tangents[0], first, axis=0)[0]
+
+
+def max_or_nan(values: Array) -> Array:
+    """The greatest entry, or NaN if any is. On a CPU, XLA's maximum of many entries drops NaN."""
+    return jnp.where(jnp.isnan(values).any(), jnp.nan, values.max())
 
 
 @jax.custom_jvp

@@ -1,60 +1,82 @@
-"""The built-in models by name."""
+"""The built-in models and simulators by name."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from inspect import signature
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from jax.typing import DTypeLike
 
 from beliefjax.domains import engine, machine, measured, rocksample, small, tag
+from beliefjax.domains.simulators import light_dark, search_grid
+from beliefjax.domains.simulators import rocksample as any_rocksample
 from beliefjax.errors import InputError, located
-from beliefjax.model.pomdp import POMDP
+
+Built = TypeVar("Built")
 
 
-class _BuiltIn(NamedTuple):
-    build: Callable[..., POMDP]
+class _BuiltIn(NamedTuple, Generic[Built]):
+    build: Callable[..., Built]
     """It takes a dtype, and then the numbers that follow the name."""
     arguments: str = ""
     number: type[int] | type[float] = int
-
-
-_BUILT_INS = {
-    "three-signals": _BuiltIn(small.three_signals),
-    "tiger": _BuiltIn(small.tiger),
-    "continuous-tiger": _BuiltIn(measured.continuous_tiger, "[:SIGMA[,DISCOUNT]]", float),
-    "light-dark": _BuiltIn(measured.light_dark),
-    "rocksample": _BuiltIn(rocksample.rocksample, ":SIZE,ROCKS[,SEED]"),
-    "tag": _BuiltIn(tag.tag),
-    "machine": _BuiltIn(machine.machine, "[:PARTS]"),
-    "engine": _BuiltIn(engine.engine),
-    "random": _BuiltIn(small.random, ":STATES,ACTIONS,OBSERVATIONS[,SEED]"),
-}
-USAGE = ", ".join(name + built_in.arguments for name, built_in in _BUILT_INS.items())
 
 
 def _name(text: str) -> str:
     return text.partition(":")[0].strip().lower().replace("_", "-")
 
 
-def is_built_in(text: str) -> bool:
-    """Whether the text starts with a built-in's name."""
-    return _name(text) in _BUILT_INS
+@dataclass(frozen=True)
+class Catalogue(Generic[Built]):
+    """Built-ins of one kind."""
+
+    entries: dict[str, _BuiltIn[Built]]
+
+    @property
+    def usage(self) -> str:
+        """Every name, with its numbers."""
+        return ", ".join(name + built_in.arguments for name, built_in in self.entries.items())
+
+    def __contains__(self, text: str) -> bool:
+        return _name(text) in self.entries
+
+    def constructor(self, text: str) -> Callable[[DTypeLike], Built]:
+        """Check text such as `rocksample:7,8`, and return the function that builds it."""
+        built_in = self.entries[_name(text)]
+        try:
+            words = text.partition(":")[2].replace(",", " ").split()
+            numbers = [built_in.number(word) for word in words]
+            signature(built_in.build).bind(None, *numbers)
+        except (TypeError, ValueError):
+            raise InputError(f"{text}: write it as {_name(text)}{built_in.arguments}") from None
+        if min(numbers, default=0) < 0:
+            raise InputError(f"{text}: its numbers must not be negative")
+
+        def build(dtype: DTypeLike) -> Built:
+            with located(text):
+                return built_in.build(dtype, *numbers)
+
+        return build
 
 
-def constructor(text: str) -> Callable[[DTypeLike], POMDP]:
-    """Check text such as `rocksample:7,8`, and return the function that builds its model."""
-    built_in = _BUILT_INS[_name(text)]
-    try:
-        words = text.partition(":")[2].replace(",", " ").split()
-        numbers = [built_in.number(word) for word in words]
-        signature(built_in.build).bind(None, *numbers)
-    except (TypeError, ValueError):
-        raise InputError(f"{text}: write it as {_name(text)}{built_in.arguments}") from None
-    if min(numbers, default=0) < 0:
-        raise InputError(f"{text}: its numbers must not be negative")
-
-    def build(dtype: DTypeLike) -> POMDP:
-        with located(text):
-            return built_in.build(dtype, *numbers)
-
-    return build
+MODELS = Catalogue(
+    {
+        "three-signals": _BuiltIn(small.three_signals),
+        "tiger": _BuiltIn(small.tiger),
+        "continuous-tiger": _BuiltIn(measured.continuous_tiger, "[:SIGMA[,DISCOUNT]]", float),
+        "light-dark": _BuiltIn(measured.light_dark),
+        "rocksample": _BuiltIn(rocksample.rocksample, ":SIZE,ROCKS[,SEED]"),
+        "tag": _BuiltIn(tag.tag),
+        "machine": _BuiltIn(machine.machine, "[:PARTS]"),
+        "engine": _BuiltIn(engine.engine),
+        "random": _BuiltIn(small.random, ":STATES,ACTIONS,OBSERVATIONS[,SEED]"),
+    }
+)
+SIMULATORS = Catalogue(
+    {
+        "rocksample": _BuiltIn(any_rocksample.rocksample, ":SIZE,ROCKS[,SEED]"),
+        "light-dark": _BuiltIn(light_dark.on_integers),
+        "light-dark-line": _BuiltIn(light_dark.on_line),
+        "search-grid": _BuiltIn(search_grid.search_grid, "[:SIZE]"),
+    }
+)

@@ -16,30 +16,39 @@ from beliefjax.model.limits import require_size
 from beliefjax.model.pomdp import POMDP
 
 
-class _Layout(NamedTuple):
+class Layout(NamedTuple):
+    """A map."""
+
     rocks: list[tuple[int, int]]
     half_efficiency_distance: float = 20
 
 
 _PUBLISHED = {
-    (4, 4): _Layout([(3, 1), (2, 1), (1, 3), (1, 0)], np.log(2)),
-    (5, 7): _Layout([(1, 0), (2, 1), (1, 2), (2, 2), (4, 2), (0, 3), (3, 4)]),
-    (7, 8): _Layout([(2, 0), (0, 1), (3, 1), (6, 3), (2, 4), (3, 4), (5, 5), (1, 6)]),
-    (11, 11): _Layout(
+    (4, 4): Layout([(3, 1), (2, 1), (1, 3), (1, 0)], np.log(2)),
+    (5, 7): Layout([(1, 0), (2, 1), (1, 2), (2, 2), (4, 2), (0, 3), (3, 4)]),
+    (7, 8): Layout([(2, 0), (0, 1), (3, 1), (6, 3), (2, 4), (3, 4), (5, 5), (1, 6)]),
+    (11, 11): Layout(
         [(0, 3), (0, 7), (1, 8), (2, 4), (3, 3), (3, 8), (4, 3), (5, 8), (6, 1), (9, 3), (9, 9)]
     ),
 }
-_MOVES = {"north": (0, 1), "east": (1, 0), "south": (0, -1), "west": (-1, 0)}
-_EXIT_REWARD, _SAMPLE_REWARD, _PENALTY = 10, 10, -100
+MOVES = {"north": (0, 1), "east": (1, 0), "south": (0, -1), "west": (-1, 0)}
+EXIT_REWARD, SAMPLE_REWARD, PENALTY = 10, 10, -100
+DISCOUNT = 0.95
 
 
-def _layout(size: int, rock_count: int, seed: int | None) -> _Layout:
+def layout_of(size: int, rock_count: int, seed: int | None) -> Layout:
+    """The published map, where there is one and no seed is given."""
     if seed is None and (size, rock_count) in _PUBLISHED:
         return _PUBLISHED[size, rock_count]
     if rock_count > size**2:
         raise InputError(f"{rock_count} rocks do not fit on a grid of {size} by {size}")
     cells = np.random.default_rng(seed or 0).choice(size**2, rock_count, replace=False)
-    return _Layout([divmod(cell, size) for cell in cells.tolist()])
+    return Layout([divmod(cell, size) for cell in cells.tolist()])
+
+
+def action_names(rock_count: int) -> list[str]:
+    """The moves, the checks, and sampling."""
+    return [*MOVES, *(f"check-{rock}" for rock in range(rock_count)), "sample"]
 
 
 def rocksample(dtype: DTypeLike, size: int, rock_count: int, seed: int | None = None) -> POMDP:
@@ -49,25 +58,25 @@ def rocksample(dtype: DTypeLike, size: int, rock_count: int, seed: int | None = 
     """
     # The cap keeps an absurd count cheap to refuse.
     terminal = size**2 << min(rock_count, 64)
-    states, actions = terminal + 1, len(_MOVES) + rock_count + 1
+    states, actions = terminal + 1, len(MOVES) + rock_count + 1
     require_size(states if size else 0, actions, 2)
-    layout = _layout(size, rock_count, seed)
+    layout = layout_of(size, rock_count, seed)
     state = np.arange(terminal)
     x, y = np.divmod(state >> rock_count, size)
     successor = np.full((actions, states), terminal)
     reward = np.zeros((actions, states), dtype)
     reports_good = np.ones((actions, states))
 
-    for move, (dx, dy) in enumerate(_MOVES.values()):
+    for move, (dx, dy) in enumerate(MOVES.values()):
         inside = (x + dx >= 0) & (x + dx < size) & (y + dy >= 0) & (y + dy < size)
         moved = state + ((dx * size + dy) << rock_count)
         successor[move, :terminal] = np.where(inside, moved, terminal)
-        reward[move, :terminal] = np.where(inside, 0, _EXIT_REWARD if dx == 1 else _PENALTY)
+        reward[move, :terminal] = np.where(inside, 0, EXIT_REWARD if dx == 1 else PENALTY)
 
     sample = actions - 1
-    reward[sample, :terminal] = _PENALTY
+    reward[sample, :terminal] = PENALTY
     for rock, (rock_x, rock_y) in enumerate(layout.rocks):
-        check = len(_MOVES) + rock
+        check = len(MOVES) + rock
         bit = 1 << (rock_count - 1 - rock)
         is_good = state & bit != 0
         distance = np.hypot(x - rock_x, y - rock_y)
@@ -76,7 +85,7 @@ def rocksample(dtype: DTypeLike, size: int, rock_count: int, seed: int | None = 
         reports_good[check, :terminal] = 0.5 + np.where(is_good, 0.5, -0.5) * efficiency
         on_rock = np.flatnonzero(distance == 0)
         successor[sample, on_rock] = on_rock & ~bit
-        reward[sample, on_rock] = np.where(is_good[on_rock], _SAMPLE_REWARD, -_SAMPLE_REWARD)
+        reward[sample, on_rock] = np.where(is_good[on_rock], SAMPLE_REWARD, -SAMPLE_REWARD)
 
     start = np.append((x == 0) & (y == size // 2), False) / 2**rock_count
     ones, row_starts = np.ones(states, dtype), np.arange(states + 1)
@@ -87,8 +96,10 @@ def rocksample(dtype: DTypeLike, size: int, rock_count: int, seed: int | None = 
     emission = np.stack([reports_good, 1 - reports_good], axis=2).astype(dtype)
     qualities = [f"{bits:0{rock_count}b}" if rock_count else "" for bits in range(1 << rock_count)]
     names = [f"x{i}-y{j}-{quality}" for i, j in np.ndindex(size, size) for quality in qualities]
-    return POMDP.from_factors(transition, emission, reward, start.astype(dtype), 0.95).with_names(
+    return POMDP.from_factors(
+        transition, emission, reward, start.astype(dtype), DISCOUNT
+    ).with_names(
         states=[*names, "done"],
-        actions=[*_MOVES, *(f"check-{rock}" for rock in range(rock_count)), "sample"],
+        actions=action_names(rock_count),
         observations=["good", "bad"],
     )

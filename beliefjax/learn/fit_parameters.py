@@ -52,7 +52,7 @@ from beliefjax.learn.training_data import Logs, TrainingData, training_data
 from beliefjax.model import validation
 from beliefjax.model.measurements.kernel import MeasuredKernel
 from beliefjax.model.pomdp import POMDP
-from beliefjax.simulation.rollouts import Simulated
+from beliefjax.simulation.simulated import Simulated
 
 _RESTARTS = 32
 _RESTARTS_WITH_COVARIATES = 8

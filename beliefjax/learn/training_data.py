@@ -24,7 +24,7 @@ from beliefjax.model.names import listing
 from beliefjax.model.pomdp import POMDP
 from beliefjax.model.validation import checked_count
 from beliefjax.offline.data.log_checks import as_log
-from beliefjax.simulation.rollouts import Simulated
+from beliefjax.simulation.simulated import Simulated
 
 _SAMPLE = 2**21
 """The most steps of a streamed log that are held in memory."""

@@ -25,6 +25,7 @@ from beliefjax.model.measurements.distribution import Channel
 from beliefjax.model.measurements.kernel import MeasuredKernel, covariate_columns
 from beliefjax.model.measurements.transitions import ByStep, Logistic, Varying
 from beliefjax.model.names import Names, checked_labels, listing
+from beliefjax.model.simulator import Simulator
 from beliefjax.model.tables import Tables, tables_of
 
 
@@ -285,7 +286,9 @@ class POMDP(Displayable):
 
 
 def require_one_model(model: POMDP) -> None:
-    """Refuse a pytree of stacked models, which only `vmap` can take apart."""
+    """Refuse a pytree of stacked models, which only `vmap` can take apart; and a simulator."""
+    if isinstance(model, Simulator):
+        raise InputError("this needs a POMDP's tables, and a Simulator has none")
     if model.start.ndim > 1:
         raise InputError(
             f"this is a stack of models of shape {model.start.shape[:-1]}, and one model is "

@@ -9,7 +9,7 @@ stochastic domains", where an agent is a state estimator followed by a policy on
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,8 @@ from jaxtyping import Array, Float
 
 from beliefjax.belief import bayes
 from beliefjax.belief.bayes import initial_joint
+from beliefjax.belief.particles.filtering import checked_particles
+from beliefjax.compute.random_keys import as_key
 from beliefjax.errors import InputError
 from beliefjax.model.by_step import action_at, with_step_in_action
 from beliefjax.model.kernels import update_cost
@@ -24,7 +26,9 @@ from beliefjax.model.measurements.covariates import Covariates
 from beliefjax.model.measurements.kernel import MeasuredKernel
 from beliefjax.model.measurements.operator import AnyOperator, MeasuredOperator
 from beliefjax.model.pomdp import POMDP
+from beliefjax.model.simulator import Simulator
 from beliefjax.policies.policy import Decision, Policy, PolicyInput
+from beliefjax.policies.simulator_policies import ParticlePolicy
 
 
 class BeliefState(NamedTuple):
@@ -93,25 +97,46 @@ def _bayes_update(
 class BeliefPolicy(BeliefBasedPolicy):
     """See `belief_policy`."""
 
-    function: Callable[[Array], Array] = field(metadata={"static": True})
+    function: Callable[[Any], Array] = field(metadata={"static": True})
+    particles: int | None = field(default=None, metadata={"static": True})
 
     def act_on_beliefs(self, beliefs: Float[Array, "batch state"], inputs: PolicyInput) -> Decision:
         return self.function(beliefs)
 
     def check(self, model: POMDP, steps: int) -> None:
+        if self.particles is not None:
+            raise InputError("particles are for a simulator; a POMDP's beliefs are exact")
         actions, states, _ = model.kernel.sizes
         # A batch of this size cannot be mistaken for the axis of actions.
         batch = actions + 1
         result = jax.eval_shape(self.function, jax.ShapeDtypeStruct((batch, states), model.dtype))
-        shape = getattr(result, "shape", None)
-        gives_actions = shape == (batch,) and result.dtype.kind in "iub"
-        if not gives_actions and shape != (batch, actions):
-            raise InputError(
-                f"for beliefs [{batch}, {states}] the policy gives {result}; it must give "
-                f"integer actions [{batch}] or probabilities [{batch}, {actions}]"
-            )
+        _check_decision(f"beliefs [{batch}, {states}]", result, batch, actions)
+
+    def for_simulator(self, simulator: Simulator, steps: int) -> ParticlePolicy:
+        policy = ParticlePolicy(self.function, checked_particles(self.particles))
+        batch = len(simulator.actions) + 1
+
+        def decide(simulator: Simulator, key: Array) -> Decision:
+            return self.function(policy.initial_state(simulator, jax.random.split(key, batch)))
+
+        result = jax.eval_shape(decide, simulator, as_key(0))
+        _check_decision(f"the particles of {batch} episodes", result, batch, batch - 1)
+        return policy
 
 
-def belief_policy(function: Callable[[Array], Array]) -> Policy:
-    """Act by a JAX function from beliefs [B,S] to actions [B], or to probabilities [B,A]."""
-    return BeliefPolicy(function)
+def _check_decision(given: str, result: Any, batch: int, actions: int) -> None:
+    shape = getattr(result, "shape", None)
+    gives_actions = shape == (batch,) and result.dtype.kind in "iub"
+    if not gives_actions and shape != (batch, actions):
+        raise InputError(
+            f"for {given} the policy gives {result}; it must give "
+            f"integer actions [{batch}] or probabilities [{batch}, {actions}]"
+        )
+
+
+def belief_policy(function: Callable[[Any], Array], *, particles: int | None = None) -> Policy:
+    """Act by a JAX function from beliefs [B,S] to actions [B], or to probabilities [B,A].
+
+    In a simulator it is given `Particles`, by default 4,096 for each episode.
+    """
+    return BeliefPolicy(function, particles)

@@ -9,7 +9,7 @@ their beliefs or a controller's nodes. Whoever runs it carries that state withou
 """
 
 from abc import abstractmethod
-from typing import ClassVar, NamedTuple, Protocol, TypeVar, runtime_checkable
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
@@ -17,6 +17,10 @@ from jaxtyping import Array, Float, Int
 from beliefjax.errors import InputError
 from beliefjax.model.measurements.covariates import Covariates
 from beliefjax.model.pomdp import POMDP
+from beliefjax.model.simulator import Simulator
+
+if TYPE_CHECKING:
+    from beliefjax.policies.simulator_policies import SimulatorPolicy
 
 State = TypeVar("State")
 
@@ -82,6 +86,13 @@ class Policy(Protocol[State]):
     def for_model(self, model: POMDP) -> "Policy[State]":
         """The same policy, with its actions and observations in the model's order."""
         return self
+
+    def for_simulator(self, simulator: Simulator, steps: int) -> "SimulatorPolicy":
+        """The form of the policy that acts in this simulator, for this many steps."""
+        raise InputError(
+            f"a {type(self).__name__} needs a POMDP's numbered states; in a simulator, use "
+            "belief_policy or tabular_policy"
+        )
 
     def mismatch_warning(self, model: POMDP) -> str | None:
         """Why the policy may act wrongly in a model that passes `check`, if it may."""

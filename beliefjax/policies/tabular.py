@@ -13,7 +13,9 @@ from beliefjax.errors import InputError
 from beliefjax.model import validation
 from beliefjax.model.emissions import UNSEEN
 from beliefjax.model.pomdp import POMDP
+from beliefjax.model.simulator import Simulator
 from beliefjax.policies.policy import Decision, Policy, PolicyInput, require_steps_covered
+from beliefjax.policies.simulator_policies import ReactivePolicy
 
 
 @jax.tree_util.register_dataclass
@@ -61,6 +63,18 @@ class TabularPolicy(Policy[None]):
         observations = _matching_labels("observations", self.observations, symbols)
         actions = _matching_labels("actions", self.actions, model.actions)
         return TabularPolicy(jnp.asarray(self.arranged(observations, actions), model.dtype))
+
+    def for_simulator(self, simulator: Simulator, steps: int) -> ReactivePolicy:
+        """Named observations must be the simulator's integers."""
+        table = self.probabilities
+        if table.ndim == 3:
+            require_steps_covered(len(table), steps)
+        if self.actions:
+            indices = [str(index) for index in range(len(self.observations))]
+            observations = _matching_labels("observations", self.observations, indices)
+            actions = _matching_labels("actions", self.actions, simulator.actions)
+            table = jnp.asarray(self.arranged(observations, actions), simulator.dtype)
+        return ReactivePolicy.checked(simulator, table)
 
     def arranged(
         self, observations: Sequence[str], actions: Sequence[str], missing: float = 0

@@ -5,9 +5,10 @@ from functools import singledispatch
 from importlib import import_module
 from typing import Any, Literal
 
+import jax
 import numpy as np
 import pyarrow as pa
-from jaxtyping import Float
+from jaxtyping import Float, PyTree
 
 from beliefjax.belief.filtering import Filtered
 from beliefjax.compute.arrays import NDArray
@@ -30,6 +31,7 @@ from beliefjax.learn.uncertainty import Uncertainty
 from beliefjax.model.measurements.distribution import Channel
 from beliefjax.model.names import Names
 from beliefjax.model.pomdp import POMDP
+from beliefjax.model.simulator import Simulator
 from beliefjax.offline.improve.improve import Improved
 from beliefjax.offline.results import Evaluation
 from beliefjax.offline.stopping import Replayed
@@ -39,7 +41,8 @@ from beliefjax.regimes.results import LearnedRegime, RegimeValue
 from beliefjax.reports.estimates import contrast_quantities, value_quantities
 from beliefjax.reports.parameters import model_frame, parameter_frame, uncertainty_frame
 from beliefjax.reports.quantities import Quantity
-from beliefjax.simulation.rollouts import Simulated
+from beliefjax.simulation.simulated import Simulated
+from beliefjax.simulation.simulator_rollouts import SimulatorEpisodes
 from beliefjax.solving.solution import Solution
 
 LabelKind = Literal["states", "actions", "observations"]
@@ -50,7 +53,8 @@ def to_frame(result: Displayable, model: POMDP | None, library: str) -> Any:
     """The implementation of `Displayable.to_frame`."""
     if library not in ("pandas", "polars", "pyarrow"):
         raise InputError(f"library is {library!r}; use pandas, polars or pyarrow")
-    require_model(model)
+    if not isinstance(result, SimulatorEpisodes):
+        require_model(model)
     table = to_table(result, model)
     if library == "pyarrow":
         return table
@@ -135,6 +139,41 @@ def _simulation(simulated: Simulated, model: POMDP | None) -> pa.Table:
         return table
     true_states = labelled(states_before_actions, None if model is None else model.states)
     return table.add_column(2, "true_state", true_states)
+
+
+@to_table.register
+def _simulator_episodes(episodes: SimulatorEpisodes, model: Simulator | None) -> pa.Table:
+    if not isinstance(model, Simulator | None):
+        raise InputError(f"model must be these episodes' Simulator, and not {model!r:.40}")
+    logs = episodes.histories
+    episode, step = np.nonzero(np.asarray(logs.active))
+
+    def columns(name: str, tree: PyTree) -> dict[str, np.ndarray]:
+        """One for each number of the pytree, named as it would be indexed."""
+        found = {}
+        for path, leaf in jax.tree.leaves_with_path(tree):
+            rows = np.asarray(leaf)[episode, step]
+            part = ".".join([name, *(jax.tree_util.keystr((key,), simple=True) for key in path)])
+            for index in np.ndindex(rows.shape[1:]):
+                found[f"{part}{list(index) or ''}"] = rows[:, *index]
+        return found
+
+    is_last = step == np.asarray(logs.lengths)[episode] - 1
+    terminated = is_last & np.asarray(episodes.terminated)[episode]
+    actions = np.asarray(logs.actions)[episode, step]
+    return pa.table(
+        {
+            "episode": episode,
+            "step": step,
+            **columns("true_state", episodes.states),
+            "action": labelled(actions, None if model is None else model.actions),
+            **columns("reward", logs.rewards),
+            **columns("next_observation", logs.next_observations),
+            **columns("propensity", episodes.propensities),
+            "terminated": terminated,
+            "truncated": is_last & ~terminated,
+        }
+    )
 
 
 @to_table.register

@@ -38,7 +38,7 @@ from beliefjax.reports.answer import Answer
 from beliefjax.reports.frames import labels_or_indices, require_model, to_table
 from beliefjax.reports.page import Section, html_fragment, require_page_name, write_page
 from beliefjax.reports.text import assumption_lines
-from beliefjax.simulation.rollouts import Simulated
+from beliefjax.simulation.simulated import Simulated
 from beliefjax.solving.solution import Solution
 
 _MAX_COLUMNS = 12

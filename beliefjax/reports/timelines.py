@@ -20,7 +20,7 @@ from beliefjax.model.names import listing
 from beliefjax.model.pomdp import POMDP
 from beliefjax.reports.channel_laws import INITIAL
 from beliefjax.reports.model_tables import transition_matrices
-from beliefjax.simulation.rollouts import Simulated
+from beliefjax.simulation.simulated import Simulated
 
 WithEpisodes = Histories | Log | Simulated | Fitted
 Behaviour = Float[np.ndarray, "state action"] | None

@@ -4,15 +4,16 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from beliefjax.compute.arrays import ArrayInput
-from beliefjax.errors import needing
+from beliefjax.errors import InputError, needing
 from beliefjax.model.pomdp import POMDP
+from beliefjax.model.simulator import Simulator
 
 if TYPE_CHECKING:
     import gymnasium
 
 
 def gym_env(
-    model: POMDP,
+    model: POMDP | Simulator,
     max_steps: int | None = None,
     *,
     covariates: Mapping[str, ArrayInput] | None = None,
@@ -24,9 +25,16 @@ def gym_env(
 
     Measurements are a `Box` [D], and `reset` gives zeros where there are no initial ones.
     `covariates` are as in `simulate`, and `info["covariates"]` has those of each step.
+
+    A simulator's environment terminates when a step is `done`, and its `reset` gives zeros.
     """
     with needing("gymnasium"):
         from beliefjax.simulation.gym import ModelEnv
+        from beliefjax.simulation.simulator_gym import SimulatorEnv
+    if isinstance(model, Simulator):
+        if covariates is not None:
+            raise InputError("a simulator has no covariates; make them part of its state")
+        return SimulatorEnv(model, max_steps)
     return ModelEnv(model, max_steps, covariates=covariates)
 
 

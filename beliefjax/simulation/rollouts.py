@@ -12,7 +12,7 @@ estimate of the gradient of its expectation.
 
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -22,24 +22,26 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from beliefjax.compute.arrays import ArrayInput, is_concrete
-from beliefjax.compute.chunks import bucket, map_chunks, resized, without_compiling
+from beliefjax.compute.chunks import bucket, map_chunks, resized
 from beliefjax.compute.devices import scaled_chunk, shard_rows
 from beliefjax.compute.padding import shared_shape
 from beliefjax.compute.precision import rounded_for_device
 from beliefjax.compute.program_cache import jit_large, signature
 from beliefjax.compute.random_keys import as_key
 from beliefjax.data.histories import Histories
-from beliefjax.display import Displayable
 from beliefjax.errors import InputError
 from beliefjax.model.measurements.covariates import Covariates
 from beliefjax.model.names import Names
 from beliefjax.model.pomdp import POMDP, require_one_model
+from beliefjax.model.simulator import Simulator
 from beliefjax.model.validation import checked_count
 from beliefjax.policies.policy import Policy, PolicyInput
 from beliefjax.policies.tabular import tabular_policy
 from beliefjax.simulation.covariates import Series, checked_series, given_at
 from beliefjax.simulation.measured_sampling import Sampler, sampler_of
 from beliefjax.simulation.sampling import Exogenous, Transition, likelihood_ratio, sample_action
+from beliefjax.simulation.simulated import Simulated
+from beliefjax.simulation.simulator_rollouts import simulate_episodes
 
 # The size of a chunk of episodes on a CPU; `scaled_chunk` scales it to a device.
 MAX_EPISODES = 2**13
@@ -50,35 +52,8 @@ _SAMPLING_COST = 5000
 """About how many multiply-adds' time it takes to draw one step."""
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Simulated(Displayable):
-    """Simulated episodes, all of one length."""
-
-    histories: Histories
-    """What the agent did and saw."""
-    states: Int[Array, "batch time"]
-    """The hidden state before each action, and after the last."""
-    propensities: Float[Array, "batch step"]
-    """The policy's probability of each action taken."""
-    returns: Float[Array, " batch"]
-    """The discounted sum of each episode's rewards."""
-
-    @property
-    def value(self) -> Float[Array, ""]:
-        """The mean return."""
-        return without_compiling(lambda returns: returns.mean(axis=-1), self.returns)
-
-    @property
-    def standard_error(self) -> Float[Array, ""]:
-        """The standard error of the mean return; NaN for one episode."""
-        count = self.returns.shape[-1]
-        scale = (count - 1) ** -0.5 if count > 1 else np.nan
-        return without_compiling(lambda returns: returns.std(axis=-1) * scale, self.returns)
-
-
 def simulate(
-    model: POMDP,
+    model: POMDP | Simulator,
     key: Array | int,
     episodes: int,
     steps: int,
@@ -90,13 +65,18 @@ def simulate(
 
     An episode depends on the key and its own number alone, so a larger run extends a smaller one.
     Returns leave out the rewards after `steps`, which have the share discount ** steps of the
-    weight in an infinite horizon. The gradient of `value` is an unbiased estimate.
+    weight in an infinite horizon. For a POMDP, the gradient of `value` is an unbiased estimate.
 
     `covariates` gives each of `model.covariates` by name: one number, or [T+1] or [B,T+1] for the
     times 0 to T. Under `lag(CHANNEL)` it may give the value before the first; the default is 0.
     """
-    require_one_model(model)
     episodes, steps = checked_count("episodes", episodes, 1), checked_count("steps", steps)
+    if isinstance(model, Simulator):
+        if covariates is not None:
+            raise InputError("a simulator has no covariates; make them part of its state")
+        acting = _or_uniform(policy, len(model.actions), model.dtype).for_simulator(model, steps)
+        return simulate_episodes(model, acting, as_key(key), episodes, steps)
+    require_one_model(model)
     policy = _checked_policy(policy, model, steps)
     if (warning := policy.mismatch_warning(model)) is not None:
         warnings.warn(warning, stacklevel=2)
@@ -284,16 +264,19 @@ def _simulate(
     return episodes
 
 
-def _checked_policy(policy: Policy | None, model: POMDP, steps: int) -> Policy:
+def _or_uniform(policy: Policy | None, actions: int, dtype: np.dtype) -> Policy:
     if policy is None:
-        actions = model.kernel.sizes[0]
-        policy = tabular_policy(np.full(actions, 1 / actions, model.dtype))
-    elif not isinstance(policy, Policy):
+        return tabular_policy(np.full(actions, 1 / actions, dtype))
+    if not isinstance(policy, Policy):
         raise TypeError(
             f"expected a policy, not {type(policy).__name__}: see tabular_policy, belief_policy "
             "and lookahead_policy"
         )
-    policy = policy.for_model(model)
+    return policy
+
+
+def _checked_policy(policy: Policy | None, model: POMDP, steps: int) -> Policy:
+    policy = _or_uniform(policy, model.kernel.sizes[0], model.dtype).for_model(model)
     policy.check(model, steps)
     return policy
 

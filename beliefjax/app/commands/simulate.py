@@ -38,7 +38,8 @@ from beliefjax.policies.policy import Policy
 from beliefjax.policies.stochastic_controller import StochasticController
 from beliefjax.policies.tabular import StatePolicy, TabularPolicy, state_policy
 from beliefjax.reports.advice.simulations import mean_return, simulation_answer
-from beliefjax.simulation.rollouts import Simulated, simulate_part
+from beliefjax.simulation.rollouts import simulate_part
+from beliefjax.simulation.simulated import Simulated
 from beliefjax.solving.solution import Solution
 
 MAX_STEPS = 2**25

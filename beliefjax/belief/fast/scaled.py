@@ -133,6 +133,11 @@ def _is_due(time: Int[Array, ""], shrinkage: _Shrinkage) -> Bool[Array, ""]:
     return jax.lax.rem(time, shrinkage.period) == 0
 
 
+def _times(count: int) -> Int[Array, " time"]:
+    """As a constant, since an iota would be one more kernel to compile."""
+    return jnp.asarray(np.arange(count, dtype=np.int32))
+
+
 def _arriving(steps: Steps) -> Steps:
     """The step that arrives at each time from 0 to T + 1. The first and the last are idle."""
     return steps.padded(1, 1).time_major()
@@ -181,7 +186,7 @@ def forward(operator: Operator, start: ExtendedFloat, steps: Steps) -> Forward:
         alpha = predicted * operator.likelihoods(step)
         return (alpha, scale), row_sums(alpha) != 0
 
-    inputs = steps.time_major(), np.arange(steps.shape[1], dtype=np.int32)
+    inputs = steps.time_major(), _times(steps.shape[1])
     (last, scale), kept = jax.lax.scan(advance, _initial(start), inputs)
     return Forward(last, scale.exponent, scale.may_underflow & ~shrinkage.is_mixing, kept)
 
@@ -207,7 +212,7 @@ def traced_forward(
 
     first, scale = _initial(start)
     initial = Trace(first, jnp.ones(len(first), first.dtype)), scale
-    ((last, _), scale), kept = jax.lax.scan(advance, initial, np.arange(length + 1, dtype=np.int32))
+    ((last, _), scale), kept = jax.lax.scan(advance, initial, _times(length + 1))
     return Forward(last, scale.exponent, scale.may_underflow & ~shrinkage.is_mixing, kept)
 
 
@@ -243,7 +248,7 @@ def _fold_backward(
         total, kept = visit(total, _Time(step, alpha_before, predicted, beta, weighted))
         return (transposed.predict(step, weighted), total), kept
 
-    times = np.arange(len(trace.factor), dtype=np.int32)
+    times = _times(len(trace.factor))
     (first_beta, total), kept = jax.lax.scan(retreat, (last_beta, total), times, reverse=True)
     return first_beta, total, kept
 

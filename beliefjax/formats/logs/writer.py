@@ -23,7 +23,7 @@ from beliefjax.model.emissions import UNSEEN
 from beliefjax.model.measurements.distribution import Channel
 from beliefjax.model.names import Names, counted
 from beliefjax.model.pomdp import POMDP
-from beliefjax.simulation.rollouts import Simulated
+from beliefjax.simulation.simulated import Simulated
 
 
 def log_table(

@@ -7,7 +7,7 @@ import numpy as np
 from beliefjax.data.histories import Histories
 from beliefjax.data.log import Log, from_histories, unseen_like
 from beliefjax.errors import InputError
-from beliefjax.simulation.rollouts import Simulated
+from beliefjax.simulation.simulated import Simulated
 
 LogLike = Log | Histories | Simulated
 NEEDS_SYMBOLS = (

@@ -8,7 +8,7 @@ from beliefjax.reports.answer import Answer
 from beliefjax.reports.model_tables import terminal_states
 from beliefjax.reports.quantities import Quantity
 from beliefjax.reports.text import rounded_value_text
-from beliefjax.simulation.rollouts import Simulated
+from beliefjax.simulation.simulated import Simulated
 
 _NORMAL_QUANTILE = 1.959964
 """The half-width of a 95% interval, in standard errors."""

@@ -54,7 +54,8 @@ from beliefjax.reports.plots.policies.probabilities import plot_probabilities
 from beliefjax.reports.plots.policies.switches import plot_responses, plot_switches, sole_channel
 from beliefjax.reports.plots.policies.values import plot_bounds, plot_values
 from beliefjax.reports.plots.regimes import plot_contrasts, plot_rules
-from beliefjax.simulation.rollouts import Simulated
+from beliefjax.simulation.simulated import Simulated
+from beliefjax.simulation.simulator_rollouts import SimulatorEpisodes
 from beliefjax.solving.solution import Solution
 
 Plottable = Displayable | dict[str, RegimeValue]
@@ -141,6 +142,8 @@ def _plots_of(result: Plottable, model: POMDP | None) -> dict[str, Callable[...,
         case Histories() | Log():
             plots = _measurement_plots(model) if _is_measured(result) else {}
             plots["beliefs"] = plot_beliefs
+        case SimulatorEpisodes():
+            plots = {"returns": plot_returns}
         case Simulated():
             plots = _plots_of(result.histories, model) | {"returns": plot_returns}
         case Planned() if result.q_values.size:

@@ -25,7 +25,7 @@ from beliefjax.reports.plots.canvas import (
     new_plot,
 )
 from beliefjax.reports.timelines import Episodes, episodes_in, find_episode
-from beliefjax.simulation.rollouts import Simulated
+from beliefjax.simulation.simulated import Simulated
 
 _DEFAULT_STEPS = 60
 _MAX_BELIEF_ENTRIES = 2**23

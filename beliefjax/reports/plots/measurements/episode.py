@@ -29,7 +29,7 @@ from beliefjax.reports.plots.measurements.panels import (
     state_colours,
 )
 from beliefjax.reports.timelines import Episodes, Timeline, WithEpisodes, episodes_in, find_episode
-from beliefjax.simulation.rollouts import Simulated
+from beliefjax.simulation.simulated import Simulated
 
 _DEFAULT_STEPS = 600
 _MAX_CHANNELS = 5

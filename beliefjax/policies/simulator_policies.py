@@ -1,0 +1,116 @@
+"""Policies for a simulator, whose states cannot be listed.
+
+`Policy.for_simulator` gives one. Its first state is drawn with a key, since it may be a sample of
+particles. Nothing is seen before the first action, so it acts and then observes.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple, Protocol, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+
+from beliefjax.belief.particles import filtering
+from beliefjax.belief.particles.filtering import Particles
+from beliefjax.errors import InputError
+from beliefjax.model.simulator import Simulator, outcome_types
+
+State = TypeVar("State")
+
+
+class SimulatorPolicy(Protocol[State]):
+    """A way to choose actions for a batch of a simulator's episodes."""
+
+    @property
+    def particles(self) -> int:
+        """How many states it holds for each episode, which limits a batch."""
+
+    def initial_state(self, simulator: Simulator, keys: PRNGKeyArray) -> State:
+        """The state before anything is seen."""
+
+    def act(self, simulator: Simulator, state: State) -> Array:
+        """Each episode's action [B], or its actions' probabilities [B,A]."""
+
+    def observe(
+        self, simulator: Simulator, state: State, action: Int[Array, " batch"], seen: PyTree
+    ) -> State:
+        """The state after an action and its observation."""
+
+    def is_degenerate(self, state: State) -> Bool[Array, " batch"]:
+        """Whether its belief can no longer be trusted."""
+
+
+class _Latest(NamedTuple):
+    step: Int[Array, ""]
+    row: Int[Array, " batch"]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class ReactivePolicy:
+    """A table of π(a | the latest observation), whose last row is for before the first."""
+
+    probabilities: Float[Array, "step observation action"]
+    particles: int = field(default=0, metadata={"static": True})
+
+    @staticmethod
+    def checked(simulator: Simulator, table: Float[Array, "*step row action"]) -> "ReactivePolicy":
+        """From the table of a `TabularPolicy`."""
+        (rows, columns), seen = table.shape[-2:], outcome_types(simulator).observation
+        if columns != len(simulator.actions):
+            raise InputError(
+                f"the policy has {columns} actions, and the simulator {len(simulator.actions)}"
+            )
+        if rows > 1 and (getattr(seen, "shape", None) != () or seen.dtype.kind not in "biu"):
+            raise InputError(
+                "the policy is a table by observation, and the simulator's observation is not one "
+                "integer; give one probability for each action, or use belief_policy"
+            )
+        return ReactivePolicy(table.reshape(-1, rows, columns))
+
+    def initial_state(self, simulator: Simulator, keys: PRNGKeyArray) -> _Latest:
+        last_row = self.probabilities.shape[1] - 1
+        return _Latest(jnp.int32(0), jnp.full(len(keys), last_row, jnp.int32))
+
+    def act(self, simulator: Simulator, state: _Latest) -> Array:
+        table = self.probabilities[jnp.minimum(state.step, len(self.probabilities) - 1)]
+        # An observation with no row gives NaN, which `simulate` reports.
+        return table.at[state.row].get(mode="fill", wrap_negative_indices=False)
+
+    def observe(self, simulator: Simulator, state: _Latest, action: Array, seen: PyTree) -> _Latest:
+        symbols = self.probabilities.shape[1] - 1
+        row = jnp.where(seen < symbols, seen.astype(jnp.int32), -1) if symbols else state.row
+        return _Latest(state.step + 1, row)
+
+    def is_degenerate(self, state: _Latest) -> Bool[Array, " batch"]:
+        return jnp.zeros(len(state.row), bool)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class ParticlePolicy:
+    """A function of the belief, which it keeps by the particle filter."""
+
+    function: Callable[[Particles], Array] = field(metadata={"static": True})
+    particles: int = field(metadata={"static": True})
+
+    def initial_state(self, simulator: Simulator, keys: PRNGKeyArray) -> Particles:
+        return jax.vmap(partial(filtering.start, simulator, count=self.particles))(keys)
+
+    def act(self, simulator: Simulator, state: Particles) -> Array:
+        decision = self.function(state)
+        # A likelihood of NaN makes the decision invalid, which `simulate` reports.
+        return jax.vmap(lambda sound, one: jnp.where(sound, one, -1))(
+            state.log_likelihood < jnp.inf, decision
+        )
+
+    def observe(
+        self, simulator: Simulator, state: Particles, action: Array, seen: PyTree
+    ) -> Particles:
+        return jax.vmap(partial(filtering.advance, simulator))(state, action, seen)
+
+    def is_degenerate(self, state: Particles) -> Bool[Array, " batch"]:
+        return state.degenerate_at >= 0
