@@ -22,9 +22,10 @@ HORIZON, EPISODES, SEEDS = 50, 200, 4
 
 
 def tiger(p: dict) -> bj.POMDP:
-    """Listen, or open a door. The prize is 10."""
-    listen, eaten, reset = p["listening"], p["tiger"], np.full((2, 2), 0.5)
-    reward = jnp.array([[listen, listen], [eaten, 10], [10, eaten]])
+    """Listen, or open a door. The prize is 10, unless it is given."""
+    listen, eaten, prize = p["listening"], p["tiger"], p.get("prize", 10)
+    reward = jnp.array([[listen, listen], [eaten, prize], [prize, eaten]])
+    reset = np.full((2, 2), 0.5)
     emission = [[[0.85, 0.15], [0.15, 0.85]], reset, reset]
     return bj.POMDP.from_factors([np.eye(2), reset, reset], emission, reward, [0.5, 0.5], 0.95)
 
@@ -93,12 +94,14 @@ class GridPlanner:
         return bj.Histories.from_arrays(np.transpose(actions), np.transpose(observations))
 
 
-def recover(case: Case, seeds: int) -> list[dict[str, tuple[float, float]]]:
+def recover(
+    case: Case, seeds: int, beliefs: int | None = None
+) -> list[dict[str, tuple[float, float]]]:
     """For each seed's log, each reward's estimate and its standard error."""
     planner = GridPlanner(case.build(case.truth), case.temperature, HORIZON, case.grid)
 
     def agent(parameters: dict) -> bj.SoftPolicy:
-        return bj.soft_policy(case.build(parameters), case.temperature, HORIZON)
+        return bj.soft_policy(case.build(parameters), case.temperature, HORIZON, beliefs=beliefs)
 
     results = []
     for seed in range(seeds):

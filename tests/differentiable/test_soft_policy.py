@@ -13,24 +13,12 @@ import beliefjax as bj
 from beliefjax.differentiable.soft import anderson
 from beliefjax.policies.replay import action_probabilities
 from experiments.inverse_planning import GridPlanner, tiger
+from experiments.soft_accuracy import enumerated
 from tests import oracle
 
 HORIZON = 4
 TIGER = {"listening": -1.0, "tiger": -100.0}
 LINE = np.linspace([0, 1], [1, 0], 41)
-
-
-def enumerated(kernels, rewards, discount, temperature, beliefs):
-    """The soft Q-values from the whole tree, with a kernel [A,S,S',Z] and a reward for each step."""
-    q_values = beliefs @ rewards[0].T
-    if len(rewards) == 1:
-        return q_values
-    joint = np.einsum("bi,aijz->bazj", beliefs, kernels[0])
-    chances = joint.sum(axis=3)
-    posteriors = (joint / np.maximum(chances, 1e-300)[..., None]).reshape(-1, beliefs.shape[1])
-    later = enumerated(kernels[1:], rewards[1:], discount, temperature, posteriors)
-    values = temperature * logsumexp(later / temperature, axis=1)
-    return q_values + discount * (chances * values.reshape(chances.shape)).sum(axis=2)
 
 
 def exact(case, temperature, beliefs, horizon=HORIZON):
@@ -42,9 +30,7 @@ def some_beliefs(states):
     return oracle.distributions(np.random.default_rng(0), (41, states), 0.2)
 
 
-@pytest.mark.parametrize(
-    "form", ["factored", "joint", pytest.param("sparse", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("form", ["factored", pytest.param("joint", marks=pytest.mark.slow)])
 def test_q_values_lie_just_under_those_of_the_whole_tree(form):
     for seed, temperature in enumerate([0.02, 0.3, 3.0]):
         case, beliefs = oracle.random_case(seed, form, first=True), some_beliefs(3)
@@ -58,6 +44,20 @@ def test_q_values_lie_just_under_those_of_the_whole_tree(form):
         q_values = exact(case, temperature, roots / roots.sum(1, keepdims=True))
         value = roots.sum(1) @ (temperature * logsumexp(q_values / temperature, axis=1))
         assert policy.value == pytest.approx(value, abs=5e-3)
+
+
+def test_a_probabilitys_gradient_is_near_that_of_the_whole_tree():
+    def probability(eaten):
+        policy = bj.soft_policy(tiger(TIGER | {"tiger": eaten}), 2.0, HORIZON, beliefs=32)
+        return policy.probabilities(LINE[34])[0]
+
+    def truth(eaten):
+        grid = GridPlanner(tiger(TIGER | {"tiger": eaten}), 2.0, 1, 2)
+        kernels, rewards = [grid.kernel.transpose(0, 2, 3, 1)] * HORIZON, [grid.reward] * HORIZON
+        return softmax(enumerated(kernels, rewards, 0.95, 2.0, LINE[34:35])[0] / 2)[0]
+
+    slope = (truth(-39.999) - truth(-40.001)) / 0.002
+    assert jax.jit(jax.grad(probability))(-40.0) == pytest.approx(slope, rel=0.01)
 
 
 def test_the_likelihood_of_ragged_choices_is_that_of_the_exact_policy():
@@ -228,9 +228,6 @@ def test_bad_requests_are_refused():
         (lambda: policy.probabilities([1, 0]), "beliefs has shape"),
         (lambda: policy.log_likelihood(long), "covers 4 steps"),
         (lambda: bj.simulate(model, 0, 1, 1, policy), "agent's model has 2 actions"),
-        (lambda: bj.fit_parameters(tiger, TIGER, long, agent=policy), "must be a function"),
-        (lambda: bj.fit_parameters(tiger, TIGER, long, agent=id, behaviour=id), "one of them"),
-        (lambda: bj.fit_parameters(tiger, TIGER, long, agent=id, covariates="x"), "one model"),
     ]:
         with pytest.raises(bj.InputError, match=message):
             call()

@@ -60,7 +60,8 @@ def _advance(f: Map, state: _Iteration) -> _Iteration:
     mixture = jnp.linalg.solve(gram, einsum("mi,i->m", residual_changes, residual))
 
     error = jnp.abs(residual).max() / (jnp.abs(image).max() + tiny)
-    is_best = error < state.least_error
+    # On a CPU, the maximum of a large array may skip a NaN.
+    is_best = (error < state.least_error) & jnp.isfinite(residual).all()
     return _Iteration(
         x=image - einsum("m,mi->i", mixture, image_changes),
         image=image,

@@ -137,7 +137,9 @@ def error_bound(
         reward = einsum("as,bs->ba", entry_at(problem.rewards, step), beliefs)
         target = reward + discount * (chances * values).sum(axis=2)
         errors = target - now.q_values(beliefs) - (1 - discount) * solution.offset
-        return jnp.abs(errors).max(initial=0, where=beliefs.any(axis=1, keepdims=True))
+        greatest = jnp.abs(errors).max(initial=0, where=beliefs.any(axis=1, keepdims=True))
+        # On a CPU, the maximum of a large array may skip a NaN.
+        return jnp.where(jnp.isnan(errors).any(), jnp.nan, greatest)
 
     if horizon is None:
         return residual(0) / (1 - discount)
