@@ -22,7 +22,7 @@ import beliefjax as bj
 from experiments.timing import machine
 
 TARGET = 0.02
-PUBLIC = {"cheese.95": 6, "4x4.95": 3, "shuttle.95": 6, "parr95.95": 6, "1d": 4}
+PUBLIC = {"cheese.95": 6, "shuttle.95": 6, "parr95.95": 6}
 """Models that a few nodes can solve, with that many."""
 
 

@@ -40,7 +40,7 @@ _MAX_ENTRIES = 2**26
 """The most numbers in one array, for all restarts and one model, on a CPU."""
 _CHUNK_ENTRIES = 2**23
 _FEWEST_RESTARTS, _MOST_RESTARTS = 4, 32
-_CHEAP_ENTRIES = 2**19
+_CHEAP_ENTRIES = 2**18
 """By default there are as many restarts as have this many numbers, over all the models."""
 
 
