@@ -22,8 +22,6 @@ from beliefjax.differentiable.point_based.backup import (
 from beliefjax.model.by_step import at_step
 from beliefjax.model.pomdp import POMDP
 
-ITERATIONS_PER_EVALUATION = 2
-
 
 def evaluate(model: POMDP, nodes: Nodes) -> Float[Array, "step node state"]:
     """The controller's exact node values, by backward induction."""

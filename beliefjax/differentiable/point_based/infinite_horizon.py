@@ -23,7 +23,6 @@ from beliefjax.differentiable.point_based.backup import (
 )
 from beliefjax.model.pomdp import POMDP
 
-ITERATIONS_PER_EVALUATION = 4
 _VALUE_SWEEPS = 4
 _OCCUPANCY_SWEEPS = 4
 _LOCALITY = 0.01

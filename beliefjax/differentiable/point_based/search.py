@@ -4,6 +4,7 @@ An iteration's cost is quadratic in the number of nodes. So a search from nothin
 quarter of them, and takes up the rest only if it was short of nodes.
 """
 
+import math
 from functools import partial
 from typing import NamedTuple
 
@@ -19,8 +20,7 @@ from beliefjax.differentiable.point_based.backup import Nodes, greatest, roundin
 from beliefjax.model.pomdp import POMDP
 
 MAX_ITERATIONS = 100
-_TOLERANCE = 2e-3
-"""The gain that counts as progress, as a share of the spread of the values over the beliefs."""
+_TOLERANCE_PER_MULTIPLY_ADD, _MOST_TOLERANCE = 1e-9, 3e-3
 _EXPLORED_STEPS = 16
 _FEWEST_FIRST_NODES = 32
 
@@ -32,6 +32,15 @@ class Found(NamedTuple):
 
     nodes: Nodes
     iterations: Int[Array, ""]
+
+
+class _StoppingRule(NamedTuple):
+    iterations: int | None
+    """A fixed number, or None to stop once an interval gains less than the tolerance."""
+    interval: int
+    """The iterations between exact evaluations."""
+    tolerance: float
+    """As a share of the spread of the values over the exploratory beliefs."""
 
 
 class _Search(NamedTuple):
@@ -86,16 +95,27 @@ def search(
         explored = jax.lax.collapse(explored, 0, 2)
     else:
         explored = beliefs.explore(model, key, horizon, explorers=-(-count // 2))
-    improved = partial(_improved, model, explored, iterations, start is not None)
-    none, few = jnp.int32(0), count // 4
+    rule = _stopping_rule(model, horizon, count, iterations, is_warm=start is not None)
+    improved, none, few = partial(_improved, model, explored, rule), jnp.int32(0), count // 4
     if start is not None:
         return improved(Found(_usable(start, explored), none))
     if iterations is not None or few < _FEWEST_FIRST_NODES:
         return improved(Found(_blind(model, explored, count), none))
     small = improved(Found(_blind(model, explored, few), none))
     grown = small._replace(nodes=_grown(small.nodes, explored, count))
-    is_short = _lesser_half_worth(model, small.nodes) > _tolerance(small.nodes, explored)
+    is_short = _lesser_half_worth(model, small.nodes) > _least_gain(small.nodes, explored, rule)
     return jax.lax.cond(is_short, improved, lambda found: found, grown)
+
+
+def _stopping_rule(
+    model: POMDP, horizon: int | None, count: int, iterations: int | None, *, is_warm: bool
+) -> _StoppingRule:
+    # A warm start may have little to gain, and should find that out early.
+    interval = 4 if horizon is None and not is_warm else 2
+    # A cheap iteration is worth a smaller gain.
+    multiply_adds = count**2 * math.prod(model.kernel.sizes[:2]) * model.kernel.outcomes
+    tolerance = min(_TOLERANCE_PER_MULTIPLY_ADD * multiply_adds, _MOST_TOLERANCE)
+    return _StoppingRule(iterations=iterations, interval=interval, tolerance=tolerance)
 
 
 def _idle_occupancy(explored: Beliefs, count: int) -> Float[Array, "*step node state"]:
@@ -143,27 +163,22 @@ def _values_at(nodes: Nodes, explored: Beliefs) -> Float[Array, "*step belief"]:
     return greatest(einsum("...ns,...bs->n...b", nodes.vectors, explored))
 
 
-def _tolerance(nodes: Nodes, explored: Beliefs) -> Float[Array, ""]:
-    return _TOLERANCE * _values_at(nodes, explored).std(axis=-1).mean() + rounding(nodes.vectors)
+def _least_gain(nodes: Nodes, explored: Beliefs, rule: _StoppingRule) -> Float[Array, ""]:
+    spread = _values_at(nodes, explored).std(axis=-1).mean()
+    return rule.tolerance * spread + rounding(nodes.vectors)
 
 
-def _improved(
-    model: POMDP, explored: Beliefs, iterations: int | None, is_warm: bool, start: Found
-) -> Found:
+def _improved(model: POMDP, explored: Beliefs, rule: _StoppingRule, start: Found) -> Found:
     """Iterate from `start`, whose vectors need only be a guess."""
     method = infinite_horizon if explored.ndim == 2 else finite_horizon
-    # A warm start may have little to gain, and should find that out early.
-    interval = (
-        -(-method.ITERATIONS_PER_EVALUATION // 2) if is_warm else method.ITERATIONS_PER_EVALUATION
-    )
-    limit = start.iterations + (MAX_ITERATIONS if iterations is None else iterations)
+    limit = start.iterations + (MAX_ITERATIONS if rule.iterations is None else rule.iterations)
 
     def improve(iteration: Array, nodes: Nodes) -> Nodes:
         return method.improve(model, nodes, explored, iteration)
 
     def advance(state: _Search) -> _Search:
         # The first pass only evaluates the start. That way the evaluation is compiled once.
-        end = jnp.minimum(state.iteration + jnp.where(state.is_first, 0, interval), limit)
+        end = jnp.minimum(state.iteration + jnp.where(state.is_first, 0, rule.interval), limit)
         nodes = jax.lax.fori_loop(state.iteration, end, improve, state.current)
         exact = nodes._replace(vectors=evaluate(model, nodes))
         value = start_value(model, exact.vectors)
@@ -180,11 +195,11 @@ def _improved(
             explored_value=jnp.maximum(explored_value, state.explored_value),
             iteration=end,
             is_first=jnp.array(False),
-            is_gaining=gain > _tolerance(current, explored),
+            is_gaining=gain > _least_gain(current, explored, rule),
         )
 
     def goes_on(state: _Search) -> Array:
-        is_wanted = state.is_gaining | (iterations is not None)
+        is_wanted = state.is_gaining | (rule.iterations is not None)
         return state.is_first | (is_wanted & (state.iteration < limit))
 
     lowest, yes = jnp.array(-jnp.inf, model.dtype), jnp.array(True)
