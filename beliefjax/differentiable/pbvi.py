@@ -94,7 +94,7 @@ def pbvi(
     if partition is None and model.channels:
         partition = default_partition(model)
     # Labels are static, so each set of them would be compiled afresh.
-    discrete = replace(discretised(model, partition), names=Names())
+    discrete = replace(discretised(model, partition, horizon), names=Names())
     if nodes is not None:
         nodes = validation.checked_count("nodes", nodes, least=1)
     else:
@@ -121,7 +121,7 @@ def _default_nodes(model: POMDP) -> int:
 
 def _check_size(model: POMDP, horizon: int | None, nodes: int) -> None:
     (actions, states, _), outcomes = model.kernel.sizes, model.kernel.outcomes
-    of_backup = 3 * nodes // 2 * actions * outcomes * max(states, nodes)
+    of_backup = 3 * nodes // 2 * max(actions * outcomes * states, 3 * nodes // 2)
     of_controller = (horizon or 1) * nodes * 2 * max(states, outcomes)
     entries, limit = max(of_backup, of_controller), scaled_budget(_MAX_ENTRIES)
     if entries > limit:

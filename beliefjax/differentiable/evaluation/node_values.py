@@ -72,7 +72,7 @@ def node_values(
 
     # A discount of 1 that is traced cannot be refused, and its system may be solved by chance.
     rewards = nan_unless(
-        _has_probabilities(model) & (model.discount < 1), _node_rewards(model, controller, reward)
+        has_probabilities(model) & (model.discount < 1), _node_rewards(model, controller, reward)
     )
     if guess is not None:
         greatest = 2 * jnp.abs(rewards).max() / (1 - model.discount)
@@ -115,7 +115,7 @@ def backward_induction(
         steps = jnp.arange(-(-horizon // length) * length, dtype=jnp.int32).reshape(-1, length)
         segment = jax.checkpoint(back_up_all, prevent_cse=False)
         first, _ = jax.lax.scan(segment, last, steps, reverse=True)
-    return nan_unless(_has_probabilities(model), first)
+    return nan_unless(has_probabilities(model), first)
 
 
 def nan_unless(is_valid: Bool[Array, ""], values: Array) -> Array:
@@ -123,7 +123,7 @@ def nan_unless(is_valid: Bool[Array, ""], values: Array) -> Array:
     return values * jnp.where(is_valid, 1, jnp.nan)
 
 
-def _has_probabilities(model: POMDP) -> Bool[Array, ""]:
+def has_probabilities(model: POMDP) -> Bool[Array, ""]:
     """Whether none is plainly negative. A model that is built from traced arrays is unchecked."""
     kernel = model.kernel.probabilities if isinstance(model.kernel, JointKernel) else model.kernel
     tables = jax.tree.leaves((kernel, model.start, model.initial_emission, model.discount))

@@ -17,10 +17,16 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from beliefjax.compute.arrays import einsum, gather
-from beliefjax.differentiable.evaluation.node_values import Deterministic, Values, backup
+from beliefjax.compute.chunks import map_chunks
+from beliefjax.compute.devices import scaled_chunk
+from beliefjax.differentiable.evaluation.controllers import Deterministic
+from beliefjax.differentiable.evaluation.node_values import Values, backup
 from beliefjax.model.kernels import SymbolKernel
 from beliefjax.model.pomdp import POMDP
 
+_SCORES_AT_ONCE, _FEWEST_BELIEFS = 2**17, 16
+_LINKING_ARRAYS = 4
+"""Finding the best nodes takes about this many times the memory of their scores."""
 _BLUR = 1e-12
 """Added to a belief, so that an outcome that is impossible there still gets a good successor."""
 
@@ -52,6 +58,12 @@ def greatest(scores: Float[Array, "choice ..."]) -> Float[Array, "..."]:
     return jax.lax.reduce(scores, lowest, lambda a, b: jax.lax.select(a > b, a, b), [0])
 
 
+def total(terms: Array, axis: int) -> Array:
+    """`terms.sum(axis)`, likewise. The library would share even a small sum among the cores."""
+    # A plain addition would be recognised.
+    return jax.lax.reduce(terms, np.zeros((), terms.dtype), lambda a, b: a - -b, [axis])
+
+
 def _first_best(scores: Float[Array, "choice ..."], slack: Array | float = 0) -> Int[Array, "..."]:
     """The first choice within `slack` of the best. On a CPU this is also faster than `argmax`."""
     index = jax.lax.broadcasted_iota(jnp.float32, scores.shape, 0)
@@ -62,7 +74,7 @@ def _first_best(scores: Float[Array, "choice ..."], slack: Array | float = 0) ->
 def best_nodes(vectors: Values, beliefs: Float[Array, "state ..."]) -> Int[Array, "..."]:
     """argmax_n b · α_n for unnormalised beliefs. Ties go to the first, so copies stay idle."""
     scores = einsum("ns,s...->n...", vectors, beliefs)
-    return _first_best(scores, rounding(vectors) * beliefs.sum(axis=0))
+    return _first_best(scores, rounding(vectors) * total(beliefs, 0))
 
 
 def after(
@@ -73,6 +85,10 @@ def after(
     return jnp.take_along_axis(joint, action[None, None, None], 1, mode="promise_in_bounds")[:, 0]
 
 
+def _beliefs_at_once(scores_each: int) -> int:
+    return max(scaled_chunk(_SCORES_AT_ONCE) // scores_each, _FEWEST_BELIEFS)
+
+
 def linked(
     model: POMDP,
     beliefs: Float[Array, "belief state"],
@@ -80,19 +96,28 @@ def linked(
     vectors: Values,
 ) -> Deterministic:
     """Nodes with these actions, and the successors that are best at these beliefs."""
-    successor = best_nodes(vectors, after(model.kernel, beliefs + _BLUR, action))
-    return Deterministic(action, successor.T)
+
+    def successors(rows: tuple[Array, Array]) -> Int[Array, "belief outcome"]:
+        return best_nodes(vectors, after(model.kernel, *rows)).T
+
+    limit = _beliefs_at_once(_LINKING_ARRAYS * len(vectors) * model.kernel.outcomes)
+    return Deterministic(action, map_chunks(successors, (beliefs + _BLUR, action), limit))
 
 
 def point_based_backup(
     model: POMDP, points: Float[Array, "belief state"], vectors: Values
 ) -> Nodes:
     """The best node at each weighted belief, among those whose successors have `vectors`."""
-    beliefs = normalised(points)
-    following = greatest(einsum("ns,sazb->nazb", vectors, model.kernel.push_all(beliefs.T)))
-    q_values = einsum("as,bs->ab", model.reward, beliefs) + model.discount * following.sum(axis=1)
-    controller = linked(model, beliefs, _first_best(q_values, rounding(vectors)), vectors)
-    return Nodes(controller, vectors=backup(model, controller, vectors), occupancy=points)
+
+    def back_up(points: Float[Array, "belief state"]) -> Nodes:
+        beliefs = normalised(points)
+        following = greatest(einsum("ns,sazb->nazb", vectors, model.kernel.push_all(beliefs.T)))
+        q_values = einsum("as,bs->ab", model.reward, beliefs) + model.discount * total(following, 1)
+        controller = linked(model, beliefs, _first_best(q_values, rounding(vectors)), vectors)
+        return Nodes(controller, vectors=backup(model, controller, vectors), occupancy=points)
+
+    scores = len(vectors) * max(len(model.reward), _LINKING_ARRAYS) * model.kernel.outcomes
+    return map_chunks(back_up, points, _beliefs_at_once(scores))
 
 
 def usefulness(nodes: Nodes) -> Float[Array, " node"]:

@@ -18,9 +18,10 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from beliefjax.compute.arrays import gather, scatter_add
+from beliefjax.differentiable.evaluation.controllers import Deterministic
 from beliefjax.differentiable.evaluation.discrete import start_beliefs
-from beliefjax.differentiable.evaluation.node_values import Deterministic, Values
-from beliefjax.differentiable.point_based.backup import after, best_nodes, normalised
+from beliefjax.differentiable.evaluation.node_values import Values
+from beliefjax.differentiable.point_based.backup import after, best_nodes, normalised, total
 from beliefjax.model.by_step import at_step
 from beliefjax.model.pomdp import POMDP
 
@@ -97,7 +98,7 @@ def backup_points(
     nodes = len(occupancy)
     count = -(-nodes // 4)
     successors = gather(normalised(occupancy), edges.target)
-    misfit = jnp.abs(edges.flow - edges.flow.sum(axis=1, keepdims=True) * successors).sum(axis=1)
+    misfit = total(jnp.abs(edges.flow - total(edges.flow, 1)[:, None] * successors), 1)
     # Without the noise, the same edges would be tried every time.
     noise = jax.lax.rsqrt(_weyl(len(misfit), iteration))
     _, worst = jax.lax.top_k(misfit.astype(jnp.float32) * noise, count)

@@ -11,7 +11,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from beliefjax.differentiable.evaluation.node_values import Deterministic, Values, backup
+from beliefjax.differentiable.evaluation.controllers import Deterministic
+from beliefjax.differentiable.evaluation.node_values import (
+    Values,
+    backup,
+    has_probabilities,
+    nan_unless,
+)
 from beliefjax.differentiable.point_based import beliefs
 from beliefjax.differentiable.point_based.backup import (
     Nodes,
@@ -33,7 +39,10 @@ def evaluate(model: POMDP, nodes: Nodes) -> Float[Array, "step node state"]:
 
     layers = (jnp.arange(len(nodes.vectors)), nodes.controller)
     last = jnp.zeros(nodes.vectors.shape[1:], model.dtype)
-    return jax.lax.scan(jax.checkpoint(back_up, prevent_cse=False), last, layers, reverse=True)[1]
+    _, vectors = jax.lax.scan(
+        jax.checkpoint(back_up, prevent_cse=False), last, layers, reverse=True
+    )
+    return nan_unless(has_probabilities(model), vectors)
 
 
 def improve(

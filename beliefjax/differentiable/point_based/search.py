@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from beliefjax.compute.arrays import einsum
-from beliefjax.differentiable.evaluation.node_values import Deterministic
+from beliefjax.differentiable.evaluation.controllers import Deterministic
 from beliefjax.differentiable.point_based import beliefs, finite_horizon, infinite_horizon
 from beliefjax.differentiable.point_based.backup import Nodes, greatest, rounding, usefulness
 from beliefjax.model.pomdp import POMDP
