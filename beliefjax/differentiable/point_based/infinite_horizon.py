@@ -3,7 +3,7 @@
 The new nodes replace the old, so their edges are linked anew and the controller may get worse. A
 node therefore keeps its backed-up vector wherever that is better than what the controller earns.
 
-Nodes are kept and linked by b · α_n − λ ‖b − b_n‖², where b_n is a node's own belief and λ is small.
+Nodes are kept and linked by b · α_n − λ ‖b − b_n‖², for a node's own belief b_n and a small λ.
 By value alone, the successive beliefs of a slow drift would share one node. That closes a short
 loop, and a long cycle such as wear and replacement is never found.
 """
