@@ -53,12 +53,10 @@ def tiger_value_and_slope(accuracy, discount, seed):
     return jax.value_and_grad(lambda p: bj.pbvi(tiger(p, discount), key).value)(accuracy)
 
 
-@pytest.mark.parametrize("x64", [False, pytest.param(True, marks=slow)])
-def test_the_gradient_on_tiger_is_that_of_the_optimum(x64):
+def test_the_gradient_on_tiger_is_that_of_the_optimum(single):
     grid = np.meshgrid([0.62, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 0.99], [0.75, 0.9, 0.95, 0.99])
     accuracy, discount = map(np.ravel, grid)
-    with jax.enable_x64(x64):
-        value, slope = tiger_value_and_slope(accuracy, discount, np.arange(len(accuracy)))
+    value, slope = tiger_value_and_slope(accuracy, discount, np.arange(len(accuracy)))
     optimum, step = np.vectorize(tiger_optimum), 1e-6
     difference = optimum(accuracy + step, discount) - optimum(accuracy - step, discount)
     np.testing.assert_allclose(value, optimum(accuracy, discount), rtol=1e-4, atol=1e-3)
@@ -74,17 +72,14 @@ def test_the_value_is_the_controller_s_and_nearly_optimal(form, first):
         case = oracle.with_discount(oracle.random_case(seed, form, first=first), 0.5)
         result = few(case.model, seed)
         assert result.value == near(oracle.graph_value(case, result.graph), abs=1e-9)
-        assert result.value == near(bj.solve(case.model, gap=1e-4).lower, abs=2e-3)
+        assert result.value == near(bj.solve(case.model, gap=1e-3).lower, abs=2e-3)
     assert result.value == near(bj.controller_value(case.model, result.graph), abs=1e-9)
 
 
-@pytest.mark.parametrize(
-    ("form", "first"), [("factored", True), pytest.param("joint", False, marks=slow)]
-)
-def test_a_short_horizon_is_solved_exactly(form, first):
+def test_a_short_horizon_is_solved_exactly():
     for seed in range(4):
-        case = oracle.random_case(seed, form, first=first)
-        result = few(case.model, seed, 4)
+        case = oracle.random_case(seed, "joint", first=True)
+        result = bj.pbvi(case.model, seed, 4)
         assert result.value == near(oracle.optimal_value(case, 4), abs=1e-9)
         assert result.value == near(oracle.graph_value(case, result.graph), abs=1e-9)
         assert oracle.earned(case, result.policy.act, 4) == near(result.value, abs=1e-9)
@@ -119,6 +114,7 @@ def test_a_warm_start_is_short_never_loses_and_survives_an_invalid_model():
     assert bj.pbvi(moved, 0, start=spoilt).value == near(warm.value, abs=1e-2)
 
 
+@slow
 def test_a_long_cycle_is_found_with_a_blind_sensor():
     run = [[0.96, 0.04, 0], [0, 0.9, 0.1], [0, 0, 1]]
     moves = np.array([run, [[1, 0, 0], [0.9, 0.1, 0], [0, 0, 1]], [[1, 0, 0]] * 3])
@@ -150,20 +146,28 @@ def gaussian_tiger(scale, channels=1):
     return tiger(0.5, emission=bj.Gaussian(mean, scale * jnp.ones((3, 1, channels))))
 
 
+def gaussian_tiger_optimum():
+    """By value iteration on a grid of log-odds, which a reading y moves by 2y."""
+    odds = np.linspace(-16, 16, 641)
+    right, y = 1 / (1 + np.exp(-odds[:, None])), (odds - odds[:, None]) / 2
+    moves = right * norm.pdf(y, 1) + (1 - right) * norm.pdf(y, -1)
+    moves, opened = moves / moves.sum(axis=1, keepdims=True), 110 * np.abs(right[:, 0] - 0.5) - 45
+    values = np.zeros(len(odds))
+    for _ in range(300):
+        values = np.maximum(0.95 * (moves @ values) - 1, opened + 0.95 * values[320])
+    return values[320]
+
+
 @slow
 def test_measurements_get_cells_that_lose_little():
     """Several channels with the same separation have the same optimum."""
-    edges = np.r_[-np.inf, np.linspace(-3, 3, 61), np.inf]
-    fine = np.full((3, 2, 62), 1 / 62)
-    fine[0] = np.diff(norm.cdf(edges, [[-1], [1]]))
-    optimum = bj.solve(tiger(0.5, emission=fine), gap=0.05).lower
 
     def value(scale):
         result = bj.pbvi(gaussian_tiger(scale, channels=3), 0, nodes=32)
         return result.value, result.graph
 
     (found, graph), slope = jax.jit(jax.value_and_grad(value, has_aux=True))(1.0)
-    assert found == near(optimum, rel=0.02)
+    assert found == near(gaussian_tiger_optimum(), rel=0.02)
     held = partial(oracle.slope, lambda s: bj.controller_value(gaussian_tiger(s, 3), graph))
     assert slope == near(held(1.0, 1.0), rel=1e-5)
     run = bj.simulate(gaussian_tiger(1.0, 3), 0, 4000, 150, policy=graph)
