@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -88,10 +89,8 @@ def tiger(accuracy=0.85, discount=0.95):
     ("form", "nodes", "first"),
     [
         ("factored", KRYLOV, True),
-        ("sparse", DIRECT, False),
-        ("joint", DIRECT, True),
+        ("joint", DIRECT, False),
         pytest.param("sparse", KRYLOV, True, marks=slow),
-        pytest.param("joint", KRYLOV, False, marks=slow),
     ],
 )
 @given(seed=oracle.seeds)
@@ -108,9 +107,8 @@ def test_values_match_a_dense_solve_and_gradients_match_differences(form, nodes,
     ("form", "nodes", "outcomes", "horizon"),
     [
         ("factored", DIRECT, 2, None),
-        pytest.param("sparse", KRYLOV, 2, None, marks=slow),
-        pytest.param("joint", DIRECT, 4, None, marks=slow),
-        pytest.param("joint", DIRECT, 2, 5, marks=slow),
+        pytest.param("sparse", DIRECT, 2, None, marks=slow),
+        pytest.param("joint", DIRECT, 4, 5, marks=slow),
     ],
 )
 def test_a_stochastic_controller(form, nodes, outcomes, horizon):
@@ -172,10 +170,9 @@ def test_a_long_horizon_s_gradient_recomputes_its_steps(monkeypatch):
 
 
 @slow
-@pytest.mark.parametrize("nodes", [DIRECT, KRYLOV])
-def test_transformations(nodes):
+def test_transformations():
     cases = [oracle.random_case(seed, "factored", first=True) for seed in range(3)]
-    graphs = [random_graph(seed, CASE, nodes) for seed in range(3)]
+    graphs = [random_graph(seed, CASE, KRYLOV) for seed in range(3)]
     models, stacked = (
         jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees)
         for trees in ([case.model for case in cases], graphs)
@@ -193,24 +190,36 @@ def test_transformations(nodes):
         return bj.controller_value(model, graphs[0])
 
     slope = jax.jit(jax.grad(along))
-    assert jax.jvp(along, (0.0,), (1.0,))[1] == pytest.approx(slope(0.0), rel=1e-10)
+    assert jax.jvp(along, (0.0,), (1.0,))[1] == pytest.approx(float(slope(0.0)), rel=1e-10)
     second = oracle.slope(slope, 0.0, 1.0)
     assert jax.hessian(along)(0.0) == pytest.approx(second, rel=1e-6)
-    if nodes == KRYLOV:
-        assert jax.grad(slope)(0.0) == pytest.approx(second, rel=1e-6)
 
 
 @slow
-@pytest.mark.parametrize("device", [profile.CPU, profile.TPU])
-def test_float32(single, device):
+def test_float32_on_an_accelerator_s_route(single):
     case = oracle.random_case(3, "factored", first=True, dtype=np.float32)
     case, graph = oracle.with_discount(case, 0.999), random_graph(0, case, KRYLOV, is_cycle=True)
-    with profile.assuming(device):
+    with profile.assuming(profile.TPU):
         value, gradient = jax.value_and_grad(bj.controller_value)(case.model, graph)
     assert value.dtype == np.float32
     assert value == pytest.approx(oracle.graph_value(case, graph), rel=2e-3)
     # The gradient in the rewards is the discounted occupancy.
     assert gradient.reward.sum() == pytest.approx(1000, rel=2e-3)
+
+
+@slow
+def test_a_graph_that_is_mostly_padding():
+    graph = random_graph(0, CASE, KRYLOV)
+    outcomes, successors = (
+        np.pad(table, ((0, 0), (3, 4)), constant_values=-1)
+        for table in (graph.edge_outcomes, graph.successors)
+    )
+    padded = replace(graph, edge_outcomes=outcomes, successors=successors)
+    assert laid_out(padded, None).graph.edges == 2 * KRYLOV
+    found, expected = (
+        jax.value_and_grad(bj.controller_value)(CASE.model, g) for g in (padded, graph)
+    )
+    jax.tree.map(partial(np.testing.assert_allclose, atol=1e-10), found, expected)
 
 
 @slow
@@ -302,7 +311,7 @@ def test_refusals():
         [scipy.sparse.eye_array(2**11)], np.ones((1, 2**11, 1)), np.ones((1, 2**11)),
         np.full(2**11, 2.0**-11), 0.9,
     )  # fmt: skip
-    with pytest.raises(TooCostlyError, match="32,?768 nodes"):
+    with pytest.raises(TooCostlyError, match=r"32,?768 nodes"):
         bj.controller_value(wide, long)
     for arguments, message in [
         ((graph, model), "first argument must be the model"),

@@ -22,6 +22,9 @@ from beliefjax.model.matrices.dense import Dense
 from beliefjax.model.matrices.stack import MatrixStack
 from beliefjax.policies.controllers import NO_NODE
 
+Ends = Int[Array, "node edge"]
+"""The node at one end of each edge, or `NO_NODE` in the padding."""
+
 _EDGES_AT_ONCE = 4
 
 
@@ -31,9 +34,13 @@ def pull(kernel: SymbolKernel, controller: Graph | Stochastic) -> LinearMap:
         return _pull_stochastic(kernel, controller)
     if isinstance(kernel, JointKernel):
         return _pull_joint(kernel, controller)
-    action, outcome, successor = controller.action, controller.outcome, controller.successor
-    before_move = kernel.transition.transposed().linear_map(action)
-    before_outcome = _sum_over_edges(kernel.emission, action[:, None], outcome, successor)
+    graph = controller
+    before_move = kernel.transition.transposed().linear_map(graph.action)
+    if graph.edges is None:
+        edges = (graph.action[:, None], graph.outcome, graph.successor)
+        before_outcome = _sum_over_edges(kernel.emission, *edges)
+    else:
+        before_outcome = _regrouped(kernel.emission, graph, graph.successor, to=_sources(graph))
     return lambda values: before_move(before_outcome(values))
 
 
@@ -46,17 +53,9 @@ def push(kernel: SymbolKernel, graph: Graph) -> LinearMap:
     if isinstance(kernel, JointKernel):
         like = jnp.zeros((len(graph.action), kernel.sizes[1]), kernel.probabilities.dtype)
         return transposed(_pull_joint(kernel, graph), like)
-    edge, target = _incoming_edges(graph.successor)
-    source = jnp.where(edge < 0, NO_NODE, edge // graph.successor.shape[1])
     after_move = kernel.transition.linear_map(graph.action)
-    after_outcome = _sum_over_edges(
-        kernel.emission, graph.action[source], graph.outcome.ravel()[edge], source
-    )
-
-    def onward(flow: Array) -> Array:
-        return scatter_add(jnp.zeros_like(flow), target, after_outcome(after_move(flow)))
-
-    return onward
+    after_outcome = _regrouped(kernel.emission, graph, _sources(graph), to=graph.successor)
+    return lambda flow: after_outcome(after_move(flow))
 
 
 def outcome_probabilities(
@@ -95,22 +94,33 @@ def _sum_over_edges(
     return weighted_sum
 
 
-def _incoming_edges(
-    successor: Int[Array, "node edge"],
-) -> tuple[Int[Array, "row slot"], Int[Array, " row"]]:
-    """The edges' flat indices in rows that each enter one node, padded with −1; and those nodes."""
+def _sources(graph: Graph) -> Ends:
+    nodes = jnp.arange(len(graph.action), dtype=jnp.int32)
+    return jnp.where(graph.successor == NO_NODE, NO_NODE, nodes[:, None])
+
+
+def _regrouped(emission: MatrixStack, graph: Graph, of: Ends, to: Ends) -> LinearMap:
+    """x ↦ y, where each edge adds its outcome's likelihood times x[of] to y[to]."""
+    edge, target = _rows_of_edges(to, graph.edges or to.size)
+    action, outcome = graph.action[edge // to.shape[1]], graph.outcome.ravel()[edge]
+    node = jnp.where(edge < 0, NO_NODE, of.ravel()[edge])
+    by_row = _sum_over_edges(emission, action, outcome, node)
+    return lambda x: scatter_add(jnp.zeros(x.shape, x.dtype), target, by_row(x))
+
+
+def _rows_of_edges(end: Ends, edges: int) -> tuple[Int[Array, "row slot"], Int[Array, " row"]]:
+    """The edges' flat indices, in rows that each share an end, padded with −1; and those ends."""
     # A node's last row is padded, and each row costs one scatter, which takes about four gathers.
-    nodes, width = successor.shape
-    slots = min(2 * math.isqrt(width), width)
-    rows = (successor.size + nodes * (slots - 1)) // slots
-    entered = jnp.where(successor == NO_NODE, nodes, successor).ravel().astype(jnp.int32)
-    entered, edge = jax.lax.sort_key_val(entered, jnp.arange(successor.size, dtype=jnp.int32))
-    degree = jnp.zeros(nodes + 1, jnp.int32).at[entered].add(1)
-    padding = -degree % slots
-    place = jnp.arange(len(edge), dtype=jnp.int32) + (jnp.cumsum(padding) - padding)[entered]
-    place = jnp.where(entered < nodes, place, rows * slots)
+    nodes, mean_degree = len(end), -(-edges // len(end))
+    slots = min(2 * math.isqrt(mean_degree), mean_degree)
+    rows = (edges + nodes * (slots - 1)) // slots
+    node = jnp.where(end == NO_NODE, nodes, end).ravel().astype(jnp.int32)
+    node, edge = jax.lax.sort_key_val(node, jnp.arange(end.size, dtype=jnp.int32))
+    padding = -jnp.zeros(nodes + 1, jnp.int32).at[node].add(1) % slots
+    place = jnp.arange(end.size, dtype=jnp.int32) + (jnp.cumsum(padding) - padding)[node]
+    place = jnp.where(node < nodes, place, rows * slots)
     table = jnp.full(rows * slots, -1, jnp.int32).at[place].set(edge, mode="drop")
-    target = jnp.zeros(rows, jnp.int32).at[place // slots].set(entered, mode="drop")
+    target = jnp.zeros(rows, jnp.int32).at[place // slots].set(node, mode="drop")
     return table.reshape(rows, slots), target
 
 

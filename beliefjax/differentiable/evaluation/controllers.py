@@ -29,6 +29,8 @@ class Graph:
     """It is `NO_NODE` in the padding."""
     outcomes: int = field(metadata={"static": True})
     """How many outcomes it tells apart. A joint kernel has more, if rewards are not among them."""
+    edges: int | None = field(default=None, metadata={"static": True})
+    """A bound on the number of edges that are not padding, if one is known."""
 
     @staticmethod
     def of(controller: Deterministic) -> "Graph":

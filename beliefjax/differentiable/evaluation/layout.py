@@ -7,6 +7,7 @@ being traced cannot be read, and stays as it is.
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int
@@ -20,6 +21,8 @@ Nodes = Int[np.ndarray, " node"]
 
 _MOST_PADDING = 32
 """Layers may hold this many times the nodes that the graph has."""
+_RAGGED = 4
+"""With this many slots for each edge, it pays to regroup the edges without their padding."""
 
 
 class Layout(NamedTuple):
@@ -35,14 +38,10 @@ class Layout(NamedTuple):
 def laid_out(policy: GraphPolicy, horizon: int | None) -> Layout:
     """For this many steps, or without end."""
     outcomes = (len(policy.start_nodes) - 1) * policy.reward_count
-    tables = (policy.node_actions, policy.edge_outcomes, policy.successors, policy.start_nodes)
-    if not is_concrete(tables):
-        action, outcome, successor, starts = tables
-        successor = jnp.where(outcome < 0, NO_NODE, successor)
-        graph = Graph(*(jnp.asarray(t)[None] for t in (action, outcome, successor)), outcomes)
-        return Layout(graph, starts, np.arange(len(policy))[None])
-
-    action, outcome, successor, starts = (np.asarray(table, np.int32) for table in tables)
+    given = (policy.node_actions, policy.edge_outcomes, policy.successors, policy.start_nodes)
+    if not is_concrete(given):
+        return _as_it_is(policy, outcomes)
+    action, outcome, successor, starts = (np.asarray(table, np.int32) for table in given)
     successor = np.where(outcome < 0, NO_NODE, successor)
     reachable = _reachable(successor, starts)
     layers = (horizon and _layers(successor, starts, horizon, len(reachable))) or [reachable]
@@ -51,8 +50,18 @@ def laid_out(policy: GraphPolicy, horizon: int | None) -> Layout:
     numbers = np.stack([np.resize(layer, width) for layer in layers])
     following = [*layers[1:], layers[-1]]
     places = np.stack([_places(successor[n], f) for n, f in zip(numbers, following, strict=True)])
-    graph = Graph(action[numbers], outcome[numbers], places, outcomes)  # type: ignore[arg-type]
+    edges, slots = (places != NO_NODE).sum(axis=(1, 2)).max(), places[0].size
+    bound = bucket(max(int(edges), 1)) if edges * _RAGGED <= slots else None
+    tables = jax.device_put((action[numbers], outcome[numbers], places))
+    graph = Graph(*tables, outcomes=outcomes, edges=bound)
     return Layout(graph, _places(starts, layers[0]), numbers)
+
+
+def _as_it_is(policy: GraphPolicy, outcomes: int) -> Layout:
+    action, outcome = jnp.asarray(policy.node_actions), jnp.asarray(policy.edge_outcomes)
+    successor = jnp.where(outcome < 0, NO_NODE, policy.successors)
+    graph = Graph(action[None], outcome[None], successor[None], outcomes)
+    return Layout(graph, policy.start_nodes, np.arange(len(policy))[None])
 
 
 def _distinct(nodes: np.ndarray) -> Nodes:

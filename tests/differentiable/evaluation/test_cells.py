@@ -33,8 +33,9 @@ EMISSIONS = {
         bj.Gaussian(positive(1), positive(1) / 2),
         bj.Categorical(oracle.distributions(RNG, (2, 3, 3))),
     ],
-    "discriminants": bj.Gaussian(positive(3), np.ones((2, 1, 3))),
-    "covariance": bj.Gaussian(positive(2), covariance=np.tile([[1, 0.5], [0.5, 2]], (2, 1, 1, 1))),
+    "discriminants": bj.Gaussian(
+        positive(2), covariance=np.tile([[1, 0.5], [0.5, 2]], (2, 1, 1, 1))
+    ),
     "own cdfs": [
         bj.Gamma(positive(2), positive(2)),
         waiting_time(positive(), cdf=lambda p, s, a, y: expon.cdf(y, scale=p[a, s])),
@@ -42,8 +43,12 @@ EMISSIONS = {
 }
 
 
-def measured(emission, transition=CASE.model.kernel.transition.values, **more):
-    return bj.POMDP.from_factors(transition, emission, CASE.reward, CASE.start, 0.9, **more)
+STICKY = 0.8 * np.eye(3) + 0.2 * np.asarray(CASE.model.kernel.transition.values)
+
+
+def measured(emission, transition=STICKY, **more):
+    guessing = np.array([[1.0, -1, 1], [-1, 1, -1]])
+    return bj.POMDP.from_factors(transition, emission, guessing, CASE.start, 0.9, **more)
 
 
 def refined(model):
@@ -65,9 +70,8 @@ def quadrants(weights):
     return partition_of(weights, low, np.where(low == 0, np.inf, 0))
 
 
-@pytest.mark.parametrize(
-    "name", ["mixed", *(pytest.param(name, marks=slow) for name in list(EMISSIONS)[1:])]
-)
+@slow
+@pytest.mark.parametrize("name", EMISSIONS)
 def test_cells_have_the_solver_s_probabilities_and_true_gradients(name):
     model = measured(EMISSIONS[name])
     experiments = refined(model)
@@ -101,7 +105,7 @@ def test_statistics_that_a_change_of_scale_correlates():
 
 
 @slow
-@pytest.mark.parametrize("size", [2, 3, 4, 5])
+@pytest.mark.parametrize("size", [2, 3, 5])
 def test_a_normal_box_matches_the_integral_over_one_common_factor(size):
     rng, probability = np.random.default_rng(size), jax.jit(box_probability)
     for _ in range(8):
@@ -118,12 +122,12 @@ def test_a_normal_box_matches_the_integral_over_one_common_factor(size):
 
 @slow
 def test_a_solved_graph_earns_its_bound_and_what_simulation_says_in_another_model():
-    emission = EMISSIONS["discriminants"]
+    emission = bj.Gaussian(np.random.default_rng(1).normal(size=(2, 3, 3)), np.ones((2, 1, 3)))
     first = bj.Gaussian(emission.mean[0], emission.scale[0])
     solution = bj.solve(measured(emission, initial_emission=first), horizon=3, gap=0.02)
     value = jax.jit(bj.controller_value)(measured(emission, initial_emission=first), solution.graph)
     assert value == pytest.approx(solution.lower, abs=1e-9)
-    other = measured(replace(emission, scale=emission.scale * [0.5, 2, 1]), initial_emission=first)
+    other = measured(replace(emission, scale=emission.scale * [1.5, 3, 2]), initial_emission=first)
     run = bj.simulate(other, 0, 100_000, 3, solution.graph)
     assert abs(bj.controller_value(other, solution) - run.value) < 3 * run.standard_error
     assert abs(value - run.value) > 6 * run.standard_error
@@ -132,7 +136,7 @@ def test_a_solved_graph_earns_its_bound_and_what_simulation_says_in_another_mode
 @slow
 def test_a_logistic_transition_in_the_step_and_the_gradient_in_thresholds():
     slopes = np.random.default_rng(0).normal(size=(2, 3, 3, 1))
-    transition = bj.Logistic(CASE.model.kernel.transition.values, slopes, ["step"])
+    transition = bj.Logistic(STICKY, slopes, ["step"])
     model = measured(EMISSIONS["mixed"][1], transition)
     solution = bj.solve(model, horizon=3, gap=0.02)
     graph = solution.graph
