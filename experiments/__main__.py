@@ -34,6 +34,7 @@ def benchmarks(options: argparse.Namespace) -> dict[str, list]:
             *("--release", options.release),
             *(["--sarsop", options.sarsop] if options.sarsop else []),
         ],
+        "controller_speed": [hallway],
         "measurement_solve": [],
         "controller_training": [data("pomdp")] if options.data else [],
         "fit_speed": [data("sequences")],

@@ -125,7 +125,8 @@ def refine(
         correction = jax.lax.fori_loop(1, _SERIES_TERMS, lambda _, y: step + chain(y), step)
         solution = state.solution + correction
         residual = constant + chain(solution) - solution
-        error = norm(residual)
+        # XLA's maximum of a long array skips NaN.
+        error = jnp.where(jnp.isfinite(residual).all(), norm(residual), jnp.nan)
 
         is_better, is_stalled = error < state.error, ~(error < state.error / 2)
         solution, residual, error = jax.tree.map(

@@ -48,8 +48,10 @@ def saturating_power(base: float, exponent: int) -> float:
     return SATURATED if exponent * math.log10(max(base, 1)) > 300 else float(base) ** exponent
 
 
-def require_affordable(cost: float, limit: float, horizon: int, beliefs: int) -> None:
-    """Refuse a job that costs more than `limit`."""
+def require_affordable(
+    cost: float, limit: float, horizon: int, beliefs: int, advice: str = ""
+) -> None:
+    """Refuse a job that costs more than `limit`. `advice` ends the message."""
     if cost <= limit:
         return
     estimate = "over 1e+300 operations"
@@ -59,7 +61,7 @@ def require_affordable(cost: float, limit: float, horizon: int, beliefs: int) ->
     raise TooCostlyError(
         f"exact planning to horizon {horizon} for {counted(beliefs, 'belief')} would take "
         f"{estimate}, and the limit is {limit:.0e}; shorten the horizon, or raise the limit "
-        "(max_cost, or --max-cost)"
+        f"(max_cost, or --max-cost){advice}"
     )
 
 

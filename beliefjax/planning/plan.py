@@ -39,6 +39,10 @@ from beliefjax.stats.greedy import greedy_action
 MAX_LEAF_ENTRIES = 2**26
 _DEEPER_SEARCH = 0.2 * costs.PER_SECOND
 """What a job may spend to tighten its upper bound, with measurements."""
+_IF_TRACED = (
+    ". The model is being traced, so nothing can be pruned. For a gradient at any horizon, use "
+    "controller_value(model, solution.graph) or pbvi; under jit alone, close over the model"
+)
 
 
 @jax.tree_util.register_dataclass
@@ -83,7 +87,8 @@ def plan(
 
     With `leaves`, that policy's value function is the terminal value after the last decision, and
     the result is a bound on the optimal value. A gradient holds those vectors fixed, so it covers
-    only the first `horizon` decisions, and is not the gradient of the optimal value.
+    only the first `horizon` decisions, and can be many times smaller than that of the optimal
+    value. For that, and for a gradient at a long horizon, use `controller_value` or `pbvi`.
 
     It is much faster where the model's values are known, and not being traced: close over the
     model under `jit`. A job of more than `max_cost` operations raises `TooCostlyError`.
@@ -219,15 +224,15 @@ class ExactPlanner:
         else:
             leaf_horizon, vectors = 2, actions + actions**2 * kernel.outcomes
         depth = self._horizon - leaf_horizon
-        self._require_affordable(tree.cost(kernel, total, depth, vectors), total)
+        self._require_affordable(tree.cost(kernel, total, depth, vectors), total, _IF_TRACED)
         if self._leaves is None:
             leaf_q = tree.LeafQ.unpruned(self._problem, leaf_horizon)
         else:
             leaf_q = tree.LeafQ.of(FactoredQ.of_vectors(self._leaves), beliefs.dtype)
         return tree.q_values(self._problem, leaf_q, beliefs, depth)
 
-    def _require_affordable(self, cost: float, total: int) -> None:
-        costs.require_affordable(cost, self._max_cost, self._horizon, total)
+    def _require_affordable(self, cost: float, total: int, advice: str = "") -> None:
+        costs.require_affordable(cost, self._max_cost, self._horizon, total, advice)
 
 
 class BracketPlanner:

@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -54,5 +56,7 @@ def test_an_answer_that_is_not_reached_is_nan():
     solve = jax.jit(lambda matrix, b: linear_solve.solve_chain(lambda x: matrix @ x, b))
     assert np.isnan(solve(np.eye(SIZE), np.ones(SIZE))).all()
     assert np.isnan(solve(np.eye(SIZE) / 2, np.append(np.ones(SIZE - 1), np.nan))).all()
+    long = np.append(np.nan, np.ones(2**15))
+    assert np.isnan(jax.jit(partial(linear_solve.solve_chain, lambda x: x / 2))(long)).all()
     assert (solve(np.eye(SIZE) / 2, np.zeros(SIZE)) == 0).all()
     np.testing.assert_allclose(solve(np.eye(SIZE) / 2, np.full(SIZE, 1e200)), 2e200)
