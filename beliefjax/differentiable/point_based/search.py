@@ -104,7 +104,9 @@ def search(
     small = improved(Found(_blind(model, explored, few), none))
     grown = small._replace(nodes=_grown(small.nodes, explored, count))
     is_short = _lesser_half_worth(model, small.nodes) > _least_gain(small.nodes, explored, rule)
-    return jax.lax.cond(is_short, improved, lambda found: found, grown)
+    return jax.lax.cond(
+        is_short | (small.iterations == MAX_ITERATIONS), improved, lambda found: found, grown
+    )
 
 
 def _stopping_rule(
