@@ -38,6 +38,7 @@ from .learn.fit import fit
 from .learn.fit_parameters import fit_parameters
 from .learn.fitted import Fitted
 from .learn.model_selection import Candidate, compare_states
+from .learn.policy_value.interval import ValueInterval, value_interval
 from .learn.uncertainty import Uncertainty, standard_errors
 from .loading import load_model, load_simulator
 from .model.decisions import Action
@@ -129,6 +130,7 @@ __all__ = [
     "TooCostlyError",
     "TrainedController",
     "Uncertainty",
+    "ValueInterval",
     "VectorPolicy",
     "align_states",
     "backward_induction",
@@ -185,6 +187,7 @@ __all__ = [
     "time_until",
     "train_controller",
     "update_belief",
+    "value_interval",
     "value_iteration",
     "value_regimes",
     "write_log",

@@ -1,0 +1,101 @@
+"""Any policy that has an exact value, as a finite-state controller."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from beliefjax.differentiable.pbvi import PointBasedSolution
+from beliefjax.errors import InputError, TooCostlyError
+from beliefjax.model.names import counted
+from beliefjax.model.pomdp import POMDP
+from beliefjax.policies.controllers import GraphPolicy
+from beliefjax.policies.partition import Partition
+from beliefjax.policies.policy import Policy
+from beliefjax.policies.stochastic_controller import StochasticController
+from beliefjax.policies.tabular import TabularPolicy
+from beliefjax.solving.solution import Solution
+
+Controller = GraphPolicy | StochasticController
+AnyPolicy = Policy | Solution | PointBasedSolution
+
+_FEWEST_NODES = 16
+_MAX_SUCCESSOR_ENTRIES = 2**26
+
+
+def as_controller(policy: AnyPolicy, model: POMDP) -> Controller:
+    """The policy's controller, checked against the model."""
+    if isinstance(policy, Solution | PointBasedSolution):
+        policy = policy.graph
+    if isinstance(policy, TabularPolicy):
+        return _of_table(policy.for_model(model), model)
+    if not isinstance(policy, Controller):
+        raise InputError(
+            f"a {type(policy).__name__} has no finite-state controller, and so no exact value; "
+            "give a whole solution or its graph, a StochasticController, or a tabular_policy"
+        )
+    if isinstance(policy, GraphPolicy) and np.max(policy.node_actions) >= len(model.actions):
+        raise InputError(
+            f"the policy takes action {np.max(policy.node_actions)}, and the fitted model has "
+            f"{counted(len(model.actions), 'action')}; if it was solved after with_actions, give "
+            "the same actions here"
+        )
+    # A graph whose edges depend on the rewards has a value, though it cannot be simulated.
+    seen = replace(policy, reward_count=1) if isinstance(policy, GraphPolicy) else policy
+    seen.check(model, 0)
+    return policy
+
+
+def padded(controller: Controller) -> Controller:
+    """With nodes that are never reached, so that graphs of about one size share their programs."""
+    if not isinstance(controller, GraphPolicy):
+        return controller
+    nodes = len(controller)
+    more = (0, max(1 << (nodes - 1).bit_length(), _FEWEST_NODES) - nodes)
+
+    def grown(table: np.ndarray) -> np.ndarray:
+        return np.pad(np.asarray(table, np.int32), (more, (0, 0)), "edge")
+
+    return replace(
+        controller,
+        node_actions=np.pad(np.asarray(controller.node_actions, np.int32), more, "edge"),
+        edge_outcomes=grown(np.asarray(controller.edge_outcomes)),
+        successors=grown(np.asarray(controller.successors)),
+        start_nodes=np.asarray(controller.start_nodes, np.int32),
+    )
+
+
+def _of_table(policy: TabularPolicy, model: POMDP) -> StochasticController:
+    """A node for each step and row of the table. The last row is for when nothing was seen."""
+    policy.check(model, 0)
+    table = np.asarray(policy.probabilities, float)
+    horizon, (rows, actions) = len(table) if table.ndim == 3 else None, table.shape[-2:]
+    steps, symbols, partition = horizon or 1, model.kernel.sizes[2], None
+    if model.channels:
+        symbols = len(model.channels[0].levels) if rows > 1 else 1
+        partition = _by_level(symbols, actions, channels=len(model.channels))
+    if (steps * rows) ** 2 * actions * symbols > _MAX_SUCCESSOR_ENTRIES:
+        raise TooCostlyError(
+            f"the policy's table has {steps * rows:,} rows in all, which is too many for an exact "
+            "value; use a table with fewer steps or observations"
+        )
+    row_of = np.eye(rows)[np.arange(symbols + 1).clip(max=rows - 1)]
+    next_step = np.eye(steps)[np.arange(1, steps + 1).clip(max=steps - 1)]
+    successor = np.einsum("tu,zr->tzur", next_step, row_of[:-1]).reshape(steps, symbols, -1)
+    return StochasticController(
+        action_probabilities=table.reshape(-1, actions),
+        successor_probabilities=successor.repeat(rows, axis=0)[:, None].repeat(actions, axis=1),
+        start_probabilities=np.pad(row_of, ((0, 0), (0, (steps - 1) * rows))),
+        horizon=horizon,
+        partition=partition,
+    )
+
+
+def _by_level(levels: int, actions: int, channels: int) -> Partition:
+    """A cell for each level of the only channel; or for one level, a cell that holds everything."""
+    ends = np.concatenate([[-np.inf], np.arange(levels - 1) + 0.5, [np.inf]])
+    ends = np.tile(ends[:, None], (actions + 1, 1, 1))
+    zeros = np.zeros((actions + 1, channels))
+    weights = zeros[:, None] + (levels > 1)
+    return Partition(
+        centre=zeros, typical=zeros, weights=weights, low=ends[:, :-1], high=ends[:, 1:]
+    )

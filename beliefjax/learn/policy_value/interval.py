@@ -1,0 +1,343 @@
+"""A confidence interval for the true value of a policy, from a fitted model.
+
+The value V(θ) is exact, and has the gradient g. By the delta method its variance is σ² = g' Σ g,
+for the fit's covariance Σ. The interval is the range of V along the least favourable line,
+
+    θ(t) = θ̂ + t Σ g / σ,    |t| ≤ z,
+
+so it follows V where that is curved, as it is near a discount of 1. It is then moved down by the
+`optimism` of the policy's choice.
+
+Source: DiCiccio and Efron (1992), "More accurate confidence intervals in exponential families",
+whose ABC interval also evaluates the statistic along that line.
+
+Departures: probabilities move on a variance-stabilising scale, which stands in for their constants.
+V is continued linearly past a boundary, and along weakly identified directions. Those are curved
+ridges of the likelihood, which a straight line would leave; for the same reason the interval is not
+a quantile of V over draws.
+"""
+
+import math
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, PyTree
+from scipy.special import ndtri
+
+from beliefjax.compute.profile import on_host
+from beliefjax.compute.program_cache import jit_large
+from beliefjax.differentiable.controller_value import controller_value
+from beliefjax.differentiable.pbvi import PointBasedSolution, pbvi
+from beliefjax.display import Displayable
+from beliefjax.errors import InputError
+from beliefjax.learn.fitted import Fitted
+from beliefjax.learn.policy_value.controllers import AnyPolicy, Controller, as_controller, padded
+from beliefjax.learn.policy_value.distribution import Errors, SamplingDistribution
+from beliefjax.learn.policy_value.estimation import sampling_distribution
+from beliefjax.learn.policy_value.optimism import optimism
+from beliefjax.learn.policy_value.parameters import (
+    DecisionProblem,
+    Vector,
+    declaration,
+    in_range,
+    model_at,
+)
+from beliefjax.learn.policy_value.sensitivities import Sensitivity, sensitivities
+from beliefjax.model import validation
+from beliefjax.model.decisions import Action
+from beliefjax.model.fingerprint import fingerprint, same_model
+from beliefjax.model.names import listing
+from beliefjax.model.pomdp import POMDP
+from beliefjax.policies.policy import require_steps_covered
+from beliefjax.solving.solution import Solution
+
+_MAX_FLAT_SHARE = 0.25
+"""A value is not identified if more of its variance comes from the flat directions."""
+_MAX_WEAK_SHARE = 0.5
+_ROUNDING = 1e-6
+"""A change of less than this share of the greatest reward is no evidence of anything."""
+_SAME_MODEL = 1e-6
+_PATH = (-1, -0.5, 0.5, 1)
+"""Where V is evaluated along the line, as shares of z."""
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class ValueInterval(Displayable):
+    """What a policy would earn in the process that made the log, with the fit's error."""
+
+    value: float
+    """The estimate: `fitted_value` less `optimism`."""
+    lower: float
+    """The lower end of the confidence interval; −inf if the value is not identified."""
+    upper: float
+    """The upper end; likewise inf."""
+    level: float
+    """The interval's confidence level."""
+    standard_error: float
+    """By the delta method. The interval need not be symmetric."""
+    fitted_value: float
+    """The policy's exact value in the fitted model."""
+    optimism: float
+    """By how much that is expected to be too high, since the policy was chosen on the fit."""
+    identified: bool
+    """Whether the log determines the value."""
+    sensitivities: tuple[Sensitivity, ...]
+    """Up to ten parameters, in the order of |derivative × standard error|."""
+    policy: Controller
+    """The finite-state controller that was valued."""
+    warnings: tuple[str, ...]
+    """Why the interval may not hold, or has no ends."""
+    statement: str
+    """What the interval covers and assumes, in sentences."""
+
+    def __repr__(self) -> str:
+        ends = f"lower={self.lower:.6g}, upper={self.upper:.6g}"
+        return f"ValueInterval(value={self.value:.6g}, {ends}, optimism={self.optimism:.3g})"
+
+
+class _Variances(NamedTuple):
+    """Of the value: in all, and the parts from flat and from weak directions."""
+
+    total: float
+    flat: float
+    weak: float
+
+    @staticmethod
+    def of(errors: Errors, gradient: Vector, scale: float) -> "_Variances":
+        normal, flat = (errors.normal @ gradient) ** 2, (errors.flat @ gradient) ** 2
+        total = normal.sum() + flat.sum()
+        if total <= (_ROUNDING * scale) ** 2:
+            return _Variances(total=total, flat=0, weak=0)
+        return _Variances(total=total, flat=flat.sum(), weak=normal[errors.is_weak].sum())
+
+    @property
+    def is_identified(self) -> bool:
+        return bool(self.flat <= _MAX_FLAT_SHARE * self.total)
+
+    @property
+    def is_weak(self) -> bool:
+        return bool(self.weak + self.flat > _MAX_WEAK_SHARE * self.total)
+
+
+def value_interval(
+    fitted: Fitted,
+    policy: AnyPolicy | None = None,
+    *,
+    chosen: bool | None = None,
+    actions: Mapping[str, Action | Mapping[str, Any]] | None = None,
+    covariates: PyTree = None,
+    discount: float | None = None,
+    horizon: int | None = None,
+    level: float = 0.95,
+    seed: int = 0,
+) -> ValueInterval:
+    """A policy's true value, with a confidence interval that carries the error of the fit.
+
+    `policy` is a solution, a graph, a `StochasticController` or a `tabular_policy`; by default, the
+    one that `pbvi` finds for the fitted model. `chosen` says whether it was chosen on this fit,
+    which makes its fitted value optimistic. Unless that is said or evident, the interval covers
+    both cases. `actions` are those of any `with_actions` since the fit. `covariates` pick one
+    model from a fit that has many. It warns if the log does not identify the value.
+    """
+    if not isinstance(fitted, Fitted):
+        raise InputError(
+            f"value_interval takes the result of a fit, and not a {type(fitted).__name__}; a "
+            "model alone does not know its errors"
+        )
+    if not 0 < level < 1:
+        raise InputError(f"level is {level}; it must be between 0 and 1")
+    if discount is not None:
+        validation.check_discount(discount)
+    distribution = sampling_distribution(fitted, covariates)
+    if actions is not None:
+        with on_host():
+            model = distribution.parameters.build(distribution.parameters.estimate)
+            # Its errors are clearer here than from within a compiled program.
+            model.with_actions(actions)
+        distribution = replace(distribution, declarations=(declaration(model, actions),))
+    return interval_from(
+        distribution,
+        policy,
+        chosen=chosen,
+        discount=discount,
+        horizon=horizon,
+        level=level,
+        seed=seed,
+    )
+
+
+def interval_from(
+    distribution: SamplingDistribution,
+    policy: AnyPolicy | None,
+    *,
+    chosen: bool | None,
+    discount: float | None,
+    horizon: int | None,
+    level: float = 0.95,
+    seed: int = 0,
+) -> ValueInterval:
+    """`value_interval`, for a fit of which only this is left."""
+    parameters, errors = distribution.parameters, distribution.errors
+    with on_host():
+        problem = DecisionProblem(
+            parameters=parameters,
+            discount=None if discount is None else np.float64(discount),
+            declarations=distribution.declarations,
+        )
+        model = model_at(problem, parameters.estimate)
+        if not np.any(model.reward) and not errors.flat.any():
+            raise InputError(
+                "the fitted model has no rewards; fit a log with a reward column, or give actions"
+            )
+        if policy is None:
+            policy, chosen = _solved(model, horizon, seed), True
+        if len(model.actions) == 1:
+            chosen = False
+        elif chosen is None and _was_solved_for(model, policy):
+            chosen = True
+        controller = as_controller(policy, model)
+        horizon = validation.checked_horizon(horizon or controller.horizon, model.discount)
+        require_steps_covered(controller.horizon, horizon or 0)
+
+        evaluate = partial(_evaluate, problem, controller=padded(controller), horizon=horizon)
+        fitted_value, gradient = evaluate(parameters.estimate)
+        if not np.isfinite([fitted_value, *gradient]).all():
+            # Outside a compiled program, it says why.
+            controller_value(model, controller, horizon=horizon)
+            raise InputError("the policy has no finite value and gradient in the fitted model")
+        variances = _Variances.of(errors, gradient, scale=np.abs(model.reward).max())
+        below, above, excess = -math.inf, math.inf, 0.0
+        if variances.is_identified:
+            deviation = math.sqrt(variances.total)
+            below, above = _ends(distribution, evaluate, deviation, level)
+            if chosen is not False:
+                excess = optimism(problem, errors.normal, controller, horizon, seed)
+
+    identified = variances.is_identified
+    leading = sensitivities(parameters, errors, gradient, identified=identified)
+    doubts = [*distribution.doubts, *_doubts(variances, leading)]
+    for doubt in doubts:
+        warnings.warn(doubt, stacklevel=3)
+    covers = [_coverage(level, chosen, excess)] if identified else []
+    return ValueInterval(
+        value=fitted_value - excess,
+        lower=fitted_value + below - excess,
+        upper=fitted_value + above - (excess if chosen else 0),
+        level=level,
+        standard_error=math.sqrt(variances.total) if identified else math.inf,
+        fitted_value=fitted_value,
+        optimism=excess,
+        identified=identified,
+        sensitivities=leading,
+        policy=controller,
+        warnings=tuple(doubts),
+        statement=" ".join([*covers, distribution.assumption]),
+    )
+
+
+def _solved(model: POMDP, horizon: int | None, seed: int) -> PointBasedSolution:
+    if model.channels:
+        raise InputError(
+            "the model has measurements, so give the policy, such as solve(fitted.model)"
+        )
+    return pbvi(model, seed, horizon)
+
+
+def _was_solved_for(model: POMDP, policy: AnyPolicy) -> bool:
+    return isinstance(policy, Solution) and same_model(
+        policy.policy.fingerprint, fingerprint(model), _SAME_MODEL
+    )
+
+
+@jit_large
+def _value_and_gradient(
+    problem: DecisionProblem, parameters: Array, controller: Controller, *, horizon: int | None
+) -> tuple[Array, Array]:
+    def value(parameters: Array) -> Array:
+        return controller_value(problem(parameters), controller, horizon=horizon)
+
+    return jax.value_and_grad(value)(parameters)
+
+
+def _evaluate(
+    problem: DecisionProblem, parameters: Vector, controller: Controller, horizon: int | None
+) -> tuple[float, Vector]:
+    value, gradient = _value_and_gradient(problem, parameters, controller, horizon=horizon)
+    return float(value), np.asarray(gradient)
+
+
+def _ends(
+    distribution: SamplingDistribution,
+    evaluate: Callable[[Vector], tuple[float, Vector]],
+    deviation: float,
+    level: float,
+) -> tuple[float, float]:
+    """The ends of the interval, less the fitted value, which always lies between them."""
+    parameters, errors = distribution.parameters, distribution.errors
+    estimate, z = parameters.estimate, ndtri((1 + level) / 2)
+    centre, gradient = evaluate(estimate)
+    weights = errors.normal @ gradient / (deviation or 1)
+    line = np.where(errors.is_weak, 0, weights) @ errors.normal
+
+    def change(t: float) -> float:
+        bend = errors.skew * (t * line) ** 2
+        inside = in_range(parameters, estimate + t * line + bend)
+        curvature = evaluate(inside)[0] - centre - gradient @ (inside - estimate)
+        return t * deviation + gradient @ bend + np.nan_to_num(curvature)
+
+    changes = np.array([change(z * share) for share in _PATH])
+    # An outcome that never occurred may have the mean count −log(1 − level): the rule of three.
+    effects = errors.one_sided @ gradient * -math.log(1 - level)
+    below, above = (
+        _with_unseen((sign * changes).max(initial=0), (sign * effects).max(initial=0))
+        for sign in (-1, 1)
+    )
+    offset = float(gradient @ errors.offset)
+    return min(offset - below, 0), max(offset + above, 0)
+
+
+def _with_unseen(normal: float, unseen: float) -> float:
+    """The greatest change within one budget of likelihood, from those that each kind allows alone.
+
+    It maximises normal √s + unseen (1 − s) over the share s that the normal errors take.
+    """
+    return float(normal if normal >= 2 * unseen else unseen + normal**2 / (4 * unseen))
+
+
+def _doubts(variances: _Variances, leading: tuple[Sensitivity, ...]) -> list[str]:
+    if not variances.is_identified:
+        unknown = [each.parameter for each in leading if each.standard_error == math.inf]
+        differences = f", as they differ in {listing(unknown)}" if unknown else ""
+        return [
+            "The log does not identify the policy's value: models that fit it equally well give "
+            f"other values{differences}. So the interval has no ends."
+        ]
+    if variances.is_weak:
+        return [
+            "The policy's value rests on parameters that the log identifies only weakly, so the "
+            "interval may be too narrow."
+        ]
+    return []
+
+
+def _coverage(level: float, chosen: bool | None, excess: float) -> str:
+    covers = (
+        f"The {100 * level:g}% interval is for the true value of this policy, and carries the "
+        "error of the fit. It assumes that the model's form is right."
+    )
+    if chosen is False:
+        return f"{covers} It holds only if the policy was not chosen on this log."
+    if chosen:
+        return (
+            f"{covers} The policy was chosen on this fit, so its fitted value was lowered by "
+            f"{excess:.3g}, the estimated optimism."
+        )
+    return (
+        f"{covers} The policy may have been chosen on this fit, so the estimate and the lower end "
+        f"were lowered by {excess:.3g}, the estimated optimism."
+    )
