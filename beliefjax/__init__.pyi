@@ -38,7 +38,8 @@ from .learn.fit import fit
 from .learn.fit_parameters import fit_parameters
 from .learn.fitted import Fitted
 from .learn.model_selection import Candidate, compare_states
-from .learn.policy_value.interval import ValueInterval, value_interval
+from .learn.policy_value.interval import value_interval
+from .learn.policy_value.results import ValueInterval
 from .learn.uncertainty import Uncertainty, standard_errors
 from .loading import load_model, load_simulator
 from .model.decisions import Action

@@ -15,7 +15,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -46,7 +46,9 @@ class Design(NamedTuple):
     identified: bool = True
 
 
-def clinic(transition=TRANSITION, emission=EMISSION, reward=REWARD) -> bj.POMDP:
+def clinic(
+    transition: Any = TRANSITION, emission: Any = EMISSION, reward: Any = REWARD
+) -> bj.POMDP:
     return bj.POMDP.from_factors(transition, emission, reward, [0.6, 0.4], 0.9)
 
 
@@ -59,7 +61,7 @@ def blurred(model: bj.POMDP) -> bj.POMDP:
     return bj.POMDP.from_factors(transition, emission, 0 * model.reward, start, model.discount)
 
 
-def of_tables(truth: bj.POMDP, behaviour=None, **settings) -> Design:
+def of_tables(truth: bj.POMDP, behaviour: Any = None, **settings: Any) -> Design:
     initial = blurred(truth)
     return Design(truth, lambda log: bj.fit(log, initial=initial, behaviour=behaviour), **settings)
 

@@ -195,6 +195,10 @@ class Simulate(ModelTask, DistributedTask):
     """The model's covariates: constants, as in `dose=2,age=60`; or a table with a row for each
     time from 0, which then sets the default steps. `lag(CHANNEL)=X` gives the value before the
     first."""
+    interval: arg.Interval = True
+    chosen: Annotated[bool | None, Parameter(negative="--no-chosen")] = None
+    """For that interval: whether the policy was chosen on the model's fit. Unless that is said or
+    evident, the interval covers both cases."""
     out: arg.LogOut = None
 
 
@@ -217,6 +221,7 @@ class Solve(ModelTask):
     seed: arg.Seed = 0
     resume: arg.File | None = None
     """Continue from a solution that --out wrote as .npz."""
+    interval: arg.Interval = True
     out: arg.File | None = None
     """Write the policy as .npz (beliefjax's format), .alpha, .pg, .policy or .dot (Graphviz)."""
 
@@ -246,7 +251,7 @@ class Fit(DistributedTask):
     such as 110,011,001."""
     covariance: Literal["diagonal", "full", "shared-diagonal", "shared-full"] | None = None
     """That of the Gaussian channels (default diagonal). A shared one is the same in every state."""
-    emission_by_action: bool = True
+    emission_by_action: Annotated[bool, Parameter(negative="--no-emission-by-action")] = True
     """Fit each action's measurements apart. With --no-emission-by-action, all share one law."""
     end: Literal["failure"] | None = None
     """Each episode fails just after its last row, unless it is marked as truncated. The model gets
@@ -265,7 +270,8 @@ class Fit(DistributedTask):
     out: arg.File | None = None
     """Write the model as .npz (beliefjax's format) or .POMDP."""
     errors: bool = False
-    """Compute standard errors and 95% intervals from the observed information."""
+    """Compute standard errors and 95% intervals from the observed information. A model in .npz
+    keeps them, so that solve and simulate give a policy's value with the fit's error."""
     entries: arg.File | None = None
     """Write a .csv, .tsv or .parquet table with a row for each fitted parameter. With --errors it
     has their standard errors too."""

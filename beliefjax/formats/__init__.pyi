@@ -2,6 +2,9 @@ from .behaviours import read_behaviour as read_behaviour
 from .covariate_series import read_series as read_series
 from .logs.external_sort import sorted_by_episode as sorted_by_episode
 from .models.dispatch import read_model as read_model
+from .models.fitted import read_fit_errors as read_fit_errors
+from .models.fitted import save_fitted_model as save_fitted_model
+from .models.npz import read_fit_header as read_fit_header
 from .policies.number_text import rows_as_text as rows_as_text
 from .policies.policy_files import check_format as check_format
 from .policies.policy_files import holds_solution as holds_solution

@@ -27,6 +27,7 @@ from beliefjax.formats.logs.measurements import KNOWN_STATE
 from beliefjax.formats.logs.writer import log_table
 from beliefjax.formats.policies.graphviz import outcome_names
 from beliefjax.learn.fitted import Fitted
+from beliefjax.learn.policy_value.results import ValueInterval
 from beliefjax.learn.uncertainty import Uncertainty
 from beliefjax.model.measurements.distribution import Channel
 from beliefjax.model.names import Names
@@ -38,6 +39,7 @@ from beliefjax.offline.stopping import Replayed
 from beliefjax.planning.plan import Planned
 from beliefjax.policies.stochastic_controller import StochasticController
 from beliefjax.regimes.results import LearnedRegime, RegimeValue
+from beliefjax.reports.advice.intervals import sensitivity_rows
 from beliefjax.reports.estimates import contrast_quantities, value_quantities
 from beliefjax.reports.parameters import model_frame, parameter_frame, uncertainty_frame
 from beliefjax.reports.quantities import Quantity
@@ -249,6 +251,11 @@ def _model(result: POMDP, model: POMDP | None) -> pa.Table:
 @to_table.register
 def _uncertainty(uncertainty: Uncertainty, model: POMDP | None) -> pa.Table:
     return uncertainty_frame(uncertainty, model)
+
+
+@to_table.register
+def _sensitivities(interval: ValueInterval, model: POMDP | None) -> pa.Table:
+    return pa.Table.from_pylist(sensitivity_rows(interval))
 
 
 @to_table.register

@@ -17,6 +17,7 @@ from beliefjax.forecasting.accuracy import LifeErrors
 from beliefjax.forecasting.first_passage import TimeUntil
 from beliefjax.forecasting.forecast import Forecast
 from beliefjax.learn.fitted import Fitted
+from beliefjax.learn.policy_value.results import ValueInterval
 from beliefjax.learn.uncertainty import Uncertainty
 from beliefjax.model.kernels import JointKernel
 from beliefjax.model.names import listing
@@ -29,6 +30,7 @@ from beliefjax.policies.stochastic_controller import StochasticController
 from beliefjax.regimes.results import LearnedRegime, RegimeValue
 from beliefjax.reports.advice.estimates import evaluation_answer, improvement_answer
 from beliefjax.reports.advice.fits import fit_answer
+from beliefjax.reports.advice.intervals import interval_answer
 from beliefjax.reports.advice.lives import errors_line, replay_answer, time_answer
 from beliefjax.reports.advice.plans import Tally, plan_answer
 from beliefjax.reports.advice.regimes import learned_answer, regimes_answer
@@ -148,6 +150,8 @@ def _answer(result: Displayable, model: POMDP | None) -> Answer:
             return simulation_answer(value, result, model)
         case Fitted():
             return fit_answer(result)
+        case ValueInterval():
+            return interval_answer(result)
         case Evaluation():
             return evaluation_answer(result)
         case Improved():
@@ -172,7 +176,7 @@ def _description(result: Displayable) -> list[str]:
             return model_lines(result)
         case Log():
             return [repr(result), *_channel_lines(result)]
-        case Uncertainty():
+        case Uncertainty() | ValueInterval():
             return [result.statement]
         case Solution() | StochasticController() | TrainedController():
             return [repr(result)]

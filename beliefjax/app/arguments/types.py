@@ -208,6 +208,14 @@ Discount = Annotated[
 RewardsSeen = Annotated[
     bool, Parameter(help="Treat rewards as observed, so that they are evidence about the state.")
 ]
+Interval = Annotated[
+    bool,
+    Parameter(
+        negative="--no-interval",
+        help="For a model from fit --errors, also give the policy's value with a 95% interval "
+        "that carries the fit's error.",
+    ),
+]
 Dtype = Annotated[
     Literal["float64", "float32"],
     Parameter(help="The floating-point precision. On a TPU the default is float32."),

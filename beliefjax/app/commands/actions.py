@@ -2,6 +2,8 @@
 
 import jax
 
+from beliefjax import formats
+from beliefjax.app.io.fitted_models import fit_header
 from beliefjax.app.io.models import load_task_model
 from beliefjax.app.report import Report, discount_of
 from beliefjax.app.tasks import Actions
@@ -10,6 +12,7 @@ from beliefjax.errors import located
 from beliefjax.formats.models.dispatch import save_model
 from beliefjax.model.decisions import Action
 from beliefjax.model.names import counted, listing
+from beliefjax.model.pomdp import POMDP
 
 
 def check(task: Actions) -> None:
@@ -21,7 +24,8 @@ def check(task: Actions) -> None:
 
 def run(task: Actions, terminal: Terminal) -> Report:
     """Declare the actions, and describe their rewards."""
-    model = load_task_model(task, terminal).with_actions(task.actions)
+    given = load_task_model(task, terminal)
+    model = given.with_actions(task.actions)
     by_action = jax.device_get(model.reward).swapaxes(0, -2).reshape(len(model.actions), -1)
     report = Report(
         values={
@@ -40,6 +44,17 @@ def run(task: Actions, terminal: Terminal) -> Report:
         model=model,
     )
     if task.out is not None:
-        save_model(task.out, model)
+        _save(task, task.out, given, model)
         report.note_written(task.out)
     return report
+
+
+def _save(task: Actions, path: str, given: POMDP, model: POMDP) -> None:
+    """A fitted model keeps the record of its fit."""
+    if (header := fit_header(task)) is None:
+        save_model(path, model)
+    elif "errors" in header:
+        distribution = formats.read_fit_errors(task.model).with_actions(given, task.actions)
+        formats.save_fitted_model(path, model, distribution)
+    else:
+        formats.save_fitted_model(path, model, None)

@@ -29,11 +29,14 @@ from beliefjax.data.streamed import StreamedLog, map_pieces
 from beliefjax.errors import InputError
 from beliefjax.formats.behaviours import Behaviour, behaviour_table, read_behaviour
 from beliefjax.formats.checkpoints import Checkpoint
-from beliefjax.formats.models.dispatch import is_cassandra, save_model
+from beliefjax.formats.models.dispatch import is_cassandra
+from beliefjax.formats.models.fitted import save_fitted_model
 from beliefjax.learn.families.named_tables import range_of
 from beliefjax.learn.fit import DISCOUNT, fit
 from beliefjax.learn.fitted import Fitted
 from beliefjax.learn.model_selection import Candidate, compare_states
+from beliefjax.learn.policy_value.distribution import SamplingDistribution
+from beliefjax.learn.policy_value.estimation import sampling_distribution
 from beliefjax.learn.restarts.successive_halving import FINALISTS
 from beliefjax.learn.uncertainty import Uncertainty, standard_errors
 from beliefjax.model.names import listing
@@ -117,10 +120,12 @@ def run(task: Fit, terminal: Terminal) -> Report:
     with terminal.timing("fitting"):
         fitted, candidates = _fit_or_compare(task, log, state_names, options)
         uncertainty = standard_errors(fitted) if task.errors else None
+        keeps_errors = task.errors and task.out is not None and not is_cassandra(task.out)
+        distribution = sampling_distribution(fitted) if keeps_errors else None
 
     report = _report(fitted, candidates, uncertainty)
     if is_main_process():
-        _write_outputs(task, fitted, uncertainty, is_passive=log.template.passive)
+        _write_outputs(task, fitted, uncertainty, distribution, is_passive=log.template.passive)
         for path in (task.out, task.entries, task.behaviour_out):
             if path is not None:
                 report.note_written(path)
@@ -206,7 +211,12 @@ def _fit_or_compare(
 
 
 def _write_outputs(
-    task: Fit, fitted: Fitted, uncertainty: Uncertainty | None, *, is_passive: bool
+    task: Fit,
+    fitted: Fitted,
+    uncertainty: Uncertainty | None,
+    distribution: SamplingDistribution | None,
+    *,
+    is_passive: bool,
 ) -> None:
     model = fitted.model
     if task.out is not None:
@@ -214,7 +224,8 @@ def _write_outputs(
         # filtering a passive log restores it.
         if is_cassandra(task.out) and is_passive and "initial_emission" not in fitted.parameters:
             model = replace(model, initial_emission=None)
-        save_with_fallback(partial(save_model, model=model), task.out)
+        save = partial(save_fitted_model, model=model, distribution=distribution)
+        save_with_fallback(save, task.out)
     if task.entries is not None:
         write_table(task.entries, parameter_frame(fitted, uncertainty))
     if task.behaviour_out is not None:

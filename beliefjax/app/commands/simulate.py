@@ -14,6 +14,7 @@ from jaxtyping import Float
 from beliefjax import formats
 from beliefjax.app.arguments.types import parse_constants
 from beliefjax.app.io.episode_blocks import even_block_size
+from beliefjax.app.io.fitted_models import add_fit_error
 from beliefjax.app.io.models import load_task_model
 from beliefjax.app.io.tables import part_writer, require_table_names
 from beliefjax.app.report import Report, discount_of
@@ -107,7 +108,8 @@ def run(task: Simulate, terminal: Terminal) -> Report:
             f"--episodes is {task.episodes}; each of the {jax.process_count()} processes needs one"
         )
     model = load_task_model(task, terminal)
-    policy = _choose_policy(task, model)
+    stored = None if task.policy is None else formats.read_policy(task.policy, model)
+    policy = _choose_policy(task, model, stored)
     steps, covariates = _steps_and_covariates(task, model, policy)
 
     returns = _Moments()
@@ -130,7 +132,31 @@ def run(task: Simulate, terminal: Terminal) -> Report:
         report.plot_options["beliefs"] = {"behaviour": policy.probabilities}
     if task.out is not None:
         report.note_written(task.out)
+    _add_fit_error(report, task, terminal, stored if isinstance(stored, Solution) else policy)
     return report
+
+
+def _add_fit_error(
+    report: Report, task: Simulate, terminal: Terminal, policy: Policy | Solution | None
+) -> None:
+    """The interval is for the same steps as the simulation."""
+    assert report.model is not None
+    chosen, actions = task.chosen, len(report.model.actions)
+    if policy is None:
+        policy, chosen = TabularPolicy(np.full((1, actions), 1 / actions)), False
+    has_value = isinstance(policy, Solution | GraphPolicy | StochasticController | TabularPolicy)
+    add_fit_error(
+        report,
+        task,
+        terminal,
+        caveat="The model was fitted. That interval is only the simulation's noise, and leaves "
+        "out the fit's error.",
+        policy=policy if has_value else None,
+        horizon=report.values["steps"],
+        chosen=chosen,
+    )
+    if "value_interval" in report.values and isinstance(policy, Solution) and not task.graph:
+        report.lines.append("That is for the solution's controller, which --graph simulates.")
 
 
 @contextmanager
@@ -157,15 +183,15 @@ def _log_writer(
         yield write_later
 
 
-def _choose_policy(task: Simulate, model: POMDP) -> Policy | None:
+def _choose_policy(task: Simulate, model: POMDP, stored: Policy | Solution | None) -> Policy | None:
     """None stands for the uniformly random policy."""
     if task.behaviour is not None:
         return state_policy(formats.read_behaviour(task.behaviour, model).probabilities)
     if task.horizon is not None:
         return lookahead_policy(model, task.horizon, max_cost=task.max_cost or DEFAULT_LIMIT)
-    policy = None if task.policy is None else formats.read_policy(task.policy, model)
-    if isinstance(policy, Solution):
-        policy = policy.graph if task.graph else policy.policy
+    if isinstance(stored, Solution):
+        stored = stored.graph if task.graph else stored.policy
+    policy = stored
     if isinstance(policy, VectorPolicy) and len(policy.fingerprint) and policy.bound is None:
         warnings.warn(
             f"{task.policy} was solved for another model or dtype. Its alpha vectors give the "

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from beliefjax import formats
 from beliefjax.app import interrupts
+from beliefjax.app.io.fitted_models import add_fit_error
 from beliefjax.app.io.models import load_task_model
 from beliefjax.app.io.outputs import progress_file, save_with_fallback
 from beliefjax.app.report import Report, attributes, discount_of
@@ -61,6 +62,16 @@ def run(task: Solve, terminal: Terminal) -> Report:
         if output is not None:
             with terminal.timing("writing"):
                 output.save_result(solution, report)
+    if solution.stopped != "interrupt":
+        add_fit_error(
+            report,
+            task,
+            terminal,
+            caveat="That is in the fitted model, and leaves out the fit's error.",
+            policy=solution,
+            horizon=task.horizon,
+            chosen=True,
+        )
     return report
 
 

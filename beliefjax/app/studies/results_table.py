@@ -75,4 +75,5 @@ def _meaning_of_ends(row: ResultRow) -> str | None:
     quantity = row.quantity
     if quantity.lower is None or math.isnan(quantity.lower):
         return None
-    return "bounds" if quantity.value is None or row.job.keys["task"] == "solve" else "interval"
+    is_optimum = row.job.keys["task"] == "solve" and quantity.quantity == "value"
+    return "bounds" if quantity.value is None or is_optimum else "interval"

@@ -1,15 +1,16 @@
 """Our own model format, which holds any model exactly. `docs/formats.md` lists its arrays."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 from jax.typing import DTypeLike
-from numpy.lib.npyio import NpzFile
 
 from beliefjax.compute.arrays import NDArray
+from beliefjax.data import files
+from beliefjax.data.file_types import FileType, file_type
 from beliefjax.data.files import Location
 from beliefjax.errors import InputError
 from beliefjax.formats import archive
@@ -32,6 +33,16 @@ VERSION = 2
 _AXES = ("actions", "states", "observations")
 _CSR = ("data", "indices", "indptr")
 
+Arrays = Mapping[str, np.ndarray]
+
+
+class Contents(NamedTuple):
+    """What an archive holds."""
+
+    version: int
+    header: dict[str, Any]
+    arrays: dict[str, NDArray]
+
 
 def _stack_arrays(name: str, stack: MatrixStack) -> dict[str, NDArray]:
     if isinstance(stack, Dense):
@@ -42,6 +53,11 @@ def _stack_arrays(name: str, stack: MatrixStack) -> dict[str, NDArray]:
 
 def write(path: Location, model: POMDP) -> None:
     """Store the model."""
+    archive.write(path, "model", *contents(model))
+
+
+def contents(model: POMDP) -> Contents:
+    """The model as a header and named arrays."""
     kernel = model.kernel
     header: dict[str, Any] = {
         "sizes": dict(zip(_AXES, kernel.sizes, strict=True)),
@@ -70,11 +86,11 @@ def write(path: Location, model: POMDP) -> None:
     if model.payoff is not None:
         arrays["payoff.table"], arrays["payoff.codes"] = rewards_of(model)
     version = VERSION if model.channels or depends_on_step(model) else 1
-    archive.write(path, "model", version, header, arrays)
+    return Contents(version=version, header=header, arrays=arrays)
 
 
 def _read_stack(
-    arrays: NpzFile, name: str, shape: tuple[int, int, int], dtype: DTypeLike
+    arrays: Arrays, name: str, shape: tuple[int, int, int], dtype: DTypeLike
 ) -> np.ndarray | Stacked:
     if name in arrays:
         return arrays[name].astype(dtype)
@@ -84,7 +100,7 @@ def _read_stack(
     return Stacked(matrix.astype(dtype), shape[0])
 
 
-def _with_stored_rewards(model: POMDP, arrays: NpzFile) -> POMDP:
+def _with_stored_rewards(model: POMDP, arrays: Arrays) -> POMDP:
     actions, states, observations = model.kernel.sizes
     stored = _read_stack(arrays, "transition", (actions, states, states), np.float64)
     rows = stored.matrix if isinstance(stored, Stacked) else stored.reshape(-1, states)
@@ -97,7 +113,7 @@ def _with_stored_rewards(model: POMDP, arrays: NpzFile) -> POMDP:
     return with_reward_table(model, transition, Rewards(table, codes))
 
 
-def _read_symbols(arrays: NpzFile, sizes: tuple[int, ...], dtype: DTypeLike) -> POMDP:
+def _read_symbols(arrays: Arrays, sizes: tuple[int, ...], dtype: DTypeLike) -> POMDP:
     actions, states, observations = sizes
     initial_emission = None
     if "initial_emission" in arrays or "initial_emission.data" in arrays:
@@ -120,7 +136,7 @@ def _read_symbols(arrays: NpzFile, sizes: tuple[int, ...], dtype: DTypeLike) -> 
 
 
 def _read_measured(
-    header: dict, arrays: NpzFile, dtype: DTypeLike, densities: Iterator[Density]
+    header: dict, arrays: Arrays, dtype: DTypeLike, densities: Iterator[Density]
 ) -> POMDP:
     actions, states = header["sizes"]["actions"], header["sizes"]["states"]
     transition: Any = _read_stack(arrays, "transition", (actions, states, states), dtype)
@@ -152,15 +168,31 @@ def read(
 ) -> POMDP:
     """The stored model, checked as any other is. `densities` give its custom families' code."""
     with archive.opened(file, path, "model", VERSION) as (header, arrays):
-        actions, states, observations = (header["sizes"][axis] for axis in _AXES)
-        require_size(states, actions, observations)
-        if "emission" in header:
-            model = _read_measured(header, arrays, dtype, iter(densities))
-        else:
-            model = _read_symbols(arrays, (actions, states, observations), dtype)
-        names = dict(header["names"])
-        visible = checked_count("visible", names.pop("visible", 1), 1)
-        if states % visible:
-            raise InputError(f"its {states} states do not divide into {visible} observed values")
-        model = model.with_names(**names)
-        return replace(model, names=replace(model.names, visible=visible))
+        return restored(header, arrays, dtype, densities)
+
+
+def restored(
+    header: dict, arrays: Arrays, dtype: DTypeLike, densities: Iterable[Density] = ()
+) -> POMDP:
+    """The inverse of `contents`."""
+    actions, states, observations = (header["sizes"][axis] for axis in _AXES)
+    require_size(states, actions, observations)
+    if "emission" in header:
+        model = _read_measured(header, arrays, dtype, iter(densities))
+    else:
+        model = _read_symbols(arrays, (actions, states, observations), dtype)
+    names = dict(header["names"])
+    visible = checked_count("visible", names.pop("visible", 1), 1)
+    if states % visible:
+        raise InputError(f"its {states} states do not divide into {visible} observed values")
+    model = model.with_names(**names)
+    return replace(model, names=replace(model.names, visible=visible))
+
+
+def read_fit_header(path: Location) -> dict | None:
+    """What a model's file says of the fit that made it (see `fitted`), or None."""
+    with files.reading(path) as file:
+        if file_type(file, path) is not FileType.MODEL:
+            return None
+        with archive.opened(file, path, "model", VERSION) as (header, _):
+            return header.get("fit")

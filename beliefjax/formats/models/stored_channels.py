@@ -6,14 +6,13 @@ results at a few points are stored instead, which shows whether the same functio
 
 import json
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import PyTree
-from numpy.lib.npyio import NpzFile
 
 from beliefjax.compute.arrays import NDArray
 from beliefjax.errors import InputError
@@ -59,7 +58,11 @@ def _layout(parameters: PyTree) -> PyTree:
 
 
 def restored(
-    name: str, entries: list[dict], arrays: NpzFile, dtype: DTypeLike, densities: Iterator[Density]
+    name: str,
+    entries: list[dict],
+    arrays: Mapping[str, np.ndarray],
+    dtype: DTypeLike,
+    densities: Iterator[Density],
 ) -> dict[str | tuple[str, ...], Distribution]:
     """The families by their channels, unchecked. Each custom one takes the next of `densities`."""
     families: dict[str | tuple[str, ...], Distribution] = {}
@@ -102,7 +105,9 @@ def _with_functions(entry: dict, tables: dict[str, np.ndarray], given: Density |
     )
 
 
-def warn_of_other_functions(name: str, emission: Channels, arrays: NpzFile) -> None:
+def warn_of_other_functions(
+    name: str, emission: Channels, arrays: Mapping[str, np.ndarray]
+) -> None:
     """Say so if a density gives other results than it did when it was saved."""
     for k, (part, at) in enumerate(emission.groups()):
         if isinstance(part, Density) and not np.allclose(

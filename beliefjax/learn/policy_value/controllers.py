@@ -69,6 +69,8 @@ def _of_table(policy: TabularPolicy, model: POMDP) -> StochasticController:
     policy.check(model, 0)
     table = np.asarray(policy.probabilities, float)
     horizon, (rows, actions) = len(table) if table.ndim == 3 else None, table.shape[-2:]
+    _require_complete(table.reshape(-1, rows, actions), model, by_step=horizon is not None)
+    table = np.where(table.any(axis=-1, keepdims=True), table, 1 / actions)
     steps, symbols, partition = horizon or 1, model.kernel.sizes[2], None
     if model.channels:
         symbols = len(model.channels[0].levels) if rows > 1 else 1
@@ -88,6 +90,22 @@ def _of_table(policy: TabularPolicy, model: POMDP) -> StochasticController:
         horizon=horizon,
         partition=partition,
     )
+
+
+def _require_complete(table: np.ndarray, model: POMDP, *, by_step: bool) -> None:
+    """A table from a file may leave out rows. Within the fit's error, any observation may occur."""
+    is_empty = ~table.any(axis=-1)
+    if table.shape[1] > 1:
+        sees_first = model.initial_emission is not None
+        has_unseen_row = bool(model.channels) or table.shape[1] > model.kernel.sizes[2]
+        if has_unseen_row:
+            is_empty[int(not sees_first) :, -1] = False
+        if by_step and not sees_first:
+            is_empty[0, :-1] = False
+    if is_empty.any():
+        raise InputError(
+            "the policy's table leaves out an observation that may occur; give it a row for each"
+        )
 
 
 def _by_level(levels: int, actions: int, channels: int) -> Partition:

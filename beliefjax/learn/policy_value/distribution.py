@@ -1,12 +1,16 @@
 """The sampling distribution of a fit's parameters, to first order. It holds nothing of the log."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from beliefjax.learn.policy_value.parameters import Parameters, Vector
+from beliefjax.errors import InputError
+from beliefjax.learn.policy_value.parameters import Parameters, Vector, declaration
+from beliefjax.model.decisions import Action
+from beliefjax.model.pomdp import POMDP
 
 Directions = Float[np.ndarray, "direction parameter"]
 
@@ -27,6 +31,13 @@ class Errors(NamedTuple):
     skew: Vector
     """κ, for which a step δ in the variance-stabilising scale moves a probability by δ + κ δ²."""
 
+    def check(self, parameters: int) -> None:
+        """Refuse stored arrays that are not for this many parameters."""
+        rows = (*self.normal, *self.flat, *self.one_sided, self.offset, self.skew)
+        are_vectors = all(row.shape == (parameters,) and np.isfinite(row).all() for row in rows)
+        if not are_vectors or self.is_weak.shape != self.normal.shape[:1]:
+            raise InputError("its fit's errors do not fit its model")
+
 
 @dataclass(frozen=True, kw_only=True)
 class SamplingDistribution:
@@ -40,3 +51,9 @@ class SamplingDistribution:
     """What the fit assumed about how the actions were chosen."""
     doubts: tuple[str, ...]
     """Why the fit's errors may not hold, in sentences."""
+
+    def with_actions(
+        self, model: POMDP, actions: Mapping[str, Action | Mapping[str, Any]]
+    ) -> "SamplingDistribution":
+        """From that of `model`, the one for `model.with_actions(actions)`."""
+        return replace(self, declarations=(*self.declarations, declaration(model, actions)))

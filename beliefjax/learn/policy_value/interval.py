@@ -20,7 +20,6 @@ a quantile of V over draws.
 import math
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -33,7 +32,6 @@ from beliefjax.compute.profile import on_host
 from beliefjax.compute.program_cache import jit_large
 from beliefjax.differentiable.controller_value import controller_value
 from beliefjax.differentiable.pbvi import PointBasedSolution, pbvi
-from beliefjax.display import Displayable
 from beliefjax.errors import InputError
 from beliefjax.learn.fitted import Fitted
 from beliefjax.learn.policy_value.controllers import AnyPolicy, Controller, as_controller, padded
@@ -43,11 +41,11 @@ from beliefjax.learn.policy_value.optimism import optimism
 from beliefjax.learn.policy_value.parameters import (
     DecisionProblem,
     Vector,
-    declaration,
     in_range,
     model_at,
 )
-from beliefjax.learn.policy_value.sensitivities import Sensitivity, sensitivities
+from beliefjax.learn.policy_value.results import Sensitivity, ValueInterval
+from beliefjax.learn.policy_value.sensitivities import sensitivities
 from beliefjax.model import validation
 from beliefjax.model.decisions import Action
 from beliefjax.model.fingerprint import fingerprint, same_model
@@ -64,40 +62,6 @@ _ROUNDING = 1e-6
 _SAME_MODEL = 1e-6
 _PATH = (-1, -0.5, 0.5, 1)
 """Where V is evaluated along the line, as shares of z."""
-
-
-@dataclass(frozen=True, repr=False, kw_only=True)
-class ValueInterval(Displayable):
-    """What a policy would earn in the process that made the log, with the fit's error."""
-
-    value: float
-    """The estimate: `fitted_value` less `optimism`."""
-    lower: float
-    """The lower end of the confidence interval; −inf if the value is not identified."""
-    upper: float
-    """The upper end; likewise inf."""
-    level: float
-    """The interval's confidence level."""
-    standard_error: float
-    """By the delta method. The interval need not be symmetric."""
-    fitted_value: float
-    """The policy's exact value in the fitted model."""
-    optimism: float
-    """By how much that is expected to be too high, since the policy was chosen on the fit."""
-    identified: bool
-    """Whether the log determines the value."""
-    sensitivities: tuple[Sensitivity, ...]
-    """Up to ten parameters, in the order of |derivative × standard error|."""
-    policy: Controller
-    """The finite-state controller that was valued."""
-    warnings: tuple[str, ...]
-    """Why the interval may not hold, or has no ends."""
-    statement: str
-    """What the interval covers and assumes, in sentences."""
-
-    def __repr__(self) -> str:
-        ends = f"lower={self.lower:.6g}, upper={self.upper:.6g}"
-        return f"ValueInterval(value={self.value:.6g}, {ends}, optimism={self.optimism:.3g})"
 
 
 class _Variances(NamedTuple):
@@ -159,7 +123,7 @@ def value_interval(
             model = distribution.parameters.build(distribution.parameters.estimate)
             # Its errors are clearer here than from within a compiled program.
             model.with_actions(actions)
-        distribution = replace(distribution, declarations=(declaration(model, actions),))
+        distribution = distribution.with_actions(model, actions)
     return interval_from(
         distribution,
         policy,

@@ -1,31 +1,16 @@
 """The parameters whose errors matter most to a value."""
 
-from typing import NamedTuple
-
 import numpy as np
 from jaxtyping import Bool
 
 from beliefjax.learn.policy_value.distribution import Errors
 from beliefjax.learn.policy_value.parameters import NO_ROW, Parameters, Vector
+from beliefjax.learn.policy_value.results import Sensitivity
 
 _MOST = 10
 _NEGLIGIBLE = 1e-3
 """As a share of the greatest effect."""
 _MAX_FLAT_SHARE = 0.5
-
-
-class Sensitivity(NamedTuple):
-    """How a policy's value depends on one parameter of the fit."""
-
-    parameter: str
-    estimate: float
-    derivative: float
-    """The value's. For a probability, the rest of its row shrinks in proportion."""
-    standard_error: float
-    """The parameter's. It is infinite if the log does not identify the parameter."""
-    share: float
-    """The share of the value's variance that would go if this parameter were known. Errors are
-    correlated, so the shares need not sum to 1."""
 
 
 def sensitivities(

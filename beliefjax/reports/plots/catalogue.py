@@ -17,6 +17,7 @@ from beliefjax.forecasting.accuracy import LifeErrors
 from beliefjax.forecasting.first_passage import TimeUntil
 from beliefjax.forecasting.forecast import Forecast
 from beliefjax.learn.fitted import Fitted
+from beliefjax.learn.policy_value.results import ValueInterval
 from beliefjax.learn.uncertainty import Uncertainty
 from beliefjax.model.pomdp import POMDP
 from beliefjax.offline.improve.improve import Improved
@@ -45,6 +46,7 @@ from beliefjax.reports.plots.forecasts import (
     plot_units,
 )
 from beliefjax.reports.plots.histories import plot_actions, plot_beliefs, plot_returns
+from beliefjax.reports.plots.intervals import plot_effects, plot_value
 from beliefjax.reports.plots.measurements.emissions import plot_channels
 from beliefjax.reports.plots.measurements.episode import plot_episode
 from beliefjax.reports.plots.measurements.goodness_of_fit import plot_fit, plot_residuals
@@ -172,6 +174,10 @@ def _plots_of(result: Plottable, model: POMDP | None) -> dict[str, Callable[...,
             plots["restarts"] = plot_restarts
         case Uncertainty():
             plots = {"intervals": plot_intervals}
+        case ValueInterval():
+            plots["estimates"] = plot_value
+            if result.sensitivities:
+                plots["sensitivities"] = plot_effects
         case Forecast():
             plots = {"forecast": plot_forecast}
         case TimeUntil():
