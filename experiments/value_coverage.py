@@ -66,6 +66,12 @@ def of_tables(truth: bj.POMDP, behaviour: Any = None, **settings: Any) -> Design
     return Design(truth, lambda log: bj.fit(log, initial=initial, behaviour=behaviour), **settings)
 
 
+def with_known_emission(truth: bj.POMDP) -> Callable[[bj.Histories], bj.Fitted]:
+    initial = blurred(truth)
+    initial = replace(initial, kernel=replace(initial.kernel, emission=truth.kernel.emission))
+    return lambda log: bj.fit(log, initial=initial, fixed="emission")
+
+
 def from_log_odds(p: dict) -> bj.POMDP:
     """Only the chances of being well next are unknown."""
     well = jax.nn.sigmoid(p["well"])
@@ -84,7 +90,7 @@ def designs() -> dict[str, Design]:
     return {
         "unconfounded": of_tables(clinic()),
         "confounded": of_tables(clinic(), DOCTOR, logger=doctor),
-        "tied-drugs": of_tables(tied, episodes=600),
+        "tied-drugs": Design(tied, with_known_emission(tied), episodes=600),
         "behaviour-fitted": of_tables(clinic(), "fit", logger=doctor, episodes=1000),
         "tiger": of_tables(bj.load_model("tiger"), episodes=1000),
         "own-parameters": Design(

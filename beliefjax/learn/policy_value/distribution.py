@@ -57,3 +57,11 @@ class SamplingDistribution:
     ) -> "SamplingDistribution":
         """From that of `model`, the one for `model.with_actions(actions)`."""
         return replace(self, declarations=(*self.declarations, declaration(model, actions)))
+
+
+def antithetic_draws(root: Directions, pairs: int, seed: int) -> Directions:
+    """Pairs ±ε, whose sample covariance is as near to root' root as their number allows."""
+    draws = np.random.default_rng(seed).normal(size=(pairs, len(root)))
+    left, _, right = np.linalg.svd(draws, full_matrices=False)
+    orthogonal = left @ right * np.sqrt(max(draws.shape))
+    return np.vstack([orthogonal, -orthogonal]) @ root

@@ -1,32 +1,20 @@
 """A confidence interval for the true value of a policy, from a fitted model.
 
-The value V(θ) is exact, and has the gradient g. By the delta method its variance is σ² = g' Σ g,
-for the fit's covariance Σ. The interval is the range of V along the least favourable line,
-
-    θ(t) = θ̂ + t Σ g / σ,    |t| ≤ z,
-
-so it follows V where that is curved, as it is near a discount of 1. It is then moved down by the
-`optimism` of the policy's choice.
-
-Source: DiCiccio and Efron (1992), "More accurate confidence intervals in exponential families",
-whose ABC interval also evaluates the statistic along that line.
-
-Departures: probabilities move on a variance-stabilising scale, which stands in for their constants.
-V is continued linearly past a boundary, and along weakly identified directions. Those are curved
-ridges of the likelihood, which a straight line would leave; for the same reason the interval is not
-a quantile of V over draws.
+The value V(θ) is exact, and has the gradient g. By the delta method its variance is g' Σ g, for the
+fit's covariance Σ. It is identified if little of that comes from directions along which the
+likelihood is flat. The interval's `ends` are then moved down by the `optimism` of the policy's
+choice.
 """
 
 import math
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Array, PyTree
-from scipy.special import ndtri
 
 from beliefjax.compute.profile import on_host
 from beliefjax.compute.program_cache import jit_large
@@ -36,12 +24,12 @@ from beliefjax.errors import InputError
 from beliefjax.learn.fitted import Fitted
 from beliefjax.learn.policy_value.controllers import AnyPolicy, Controller, as_controller, padded
 from beliefjax.learn.policy_value.distribution import Errors, SamplingDistribution
+from beliefjax.learn.policy_value.ends import ends
 from beliefjax.learn.policy_value.estimation import sampling_distribution
 from beliefjax.learn.policy_value.optimism import optimism
 from beliefjax.learn.policy_value.parameters import (
     DecisionProblem,
     Vector,
-    in_range,
     model_at,
 )
 from beliefjax.learn.policy_value.results import Sensitivity, ValueInterval
@@ -60,8 +48,6 @@ _MAX_WEAK_SHARE = 0.5
 _ROUNDING = 1e-6
 """A change of less than this share of the greatest reward is no evidence of anything."""
 _SAME_MODEL = 1e-6
-_PATH = (-1, -0.5, 0.5, 1)
-"""Where V is evaluated along the line, as shares of z."""
 
 
 class _Variances(NamedTuple):
@@ -178,7 +164,7 @@ def interval_from(
         below, above, excess = -math.inf, math.inf, 0.0
         if variances.is_identified:
             deviation = math.sqrt(variances.total)
-            below, above = _ends(distribution, evaluate, deviation, level)
+            below, above = ends(distribution, evaluate, deviation, level, seed)
             if chosen is not False:
                 excess = optimism(problem, errors.normal, controller, horizon, seed)
 
@@ -233,44 +219,6 @@ def _evaluate(
 ) -> tuple[float, Vector]:
     value, gradient = _value_and_gradient(problem, parameters, controller, horizon=horizon)
     return float(value), np.asarray(gradient)
-
-
-def _ends(
-    distribution: SamplingDistribution,
-    evaluate: Callable[[Vector], tuple[float, Vector]],
-    deviation: float,
-    level: float,
-) -> tuple[float, float]:
-    """The ends of the interval, less the fitted value, which always lies between them."""
-    parameters, errors = distribution.parameters, distribution.errors
-    estimate, z = parameters.estimate, ndtri((1 + level) / 2)
-    centre, gradient = evaluate(estimate)
-    weights = errors.normal @ gradient / (deviation or 1)
-    line = np.where(errors.is_weak, 0, weights) @ errors.normal
-
-    def change(t: float) -> float:
-        bend = errors.skew * (t * line) ** 2
-        inside = in_range(parameters, estimate + t * line + bend)
-        curvature = evaluate(inside)[0] - centre - gradient @ (inside - estimate)
-        return t * deviation + gradient @ bend + np.nan_to_num(curvature)
-
-    changes = np.array([change(z * share) for share in _PATH])
-    # An outcome that never occurred may have the mean count −log(1 − level): the rule of three.
-    effects = errors.one_sided @ gradient * -math.log(1 - level)
-    below, above = (
-        _with_unseen((sign * changes).max(initial=0), (sign * effects).max(initial=0))
-        for sign in (-1, 1)
-    )
-    offset = float(gradient @ errors.offset)
-    return min(offset - below, 0), max(offset + above, 0)
-
-
-def _with_unseen(normal: float, unseen: float) -> float:
-    """The greatest change within one budget of likelihood, from those that each kind allows alone.
-
-    It maximises normal √s + unseen (1 − s) over the share s that the normal errors take.
-    """
-    return float(normal if normal >= 2 * unseen else unseen + normal**2 / (4 * unseen))
 
 
 def _doubts(variances: _Variances, leading: tuple[Sensitivity, ...]) -> list[str]:

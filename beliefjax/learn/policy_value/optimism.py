@@ -20,13 +20,13 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from beliefjax.compute.program_cache import jit_large
 from beliefjax.differentiable.controller_value import controller_value
 from beliefjax.differentiable.pbvi import pbvi
 from beliefjax.learn.policy_value.controllers import Controller
-from beliefjax.learn.policy_value.distribution import Directions
+from beliefjax.learn.policy_value.distribution import Directions, antithetic_draws
 from beliefjax.learn.policy_value.parameters import DecisionProblem, Vector, in_range, model_at
 from beliefjax.model.by_step import depends_on_step
 from beliefjax.model.names import Names
@@ -70,18 +70,10 @@ def optimism(
         gain = float(at_draw) - float(value(drawn, first))
         return gain + first_value - float(value(fitted, again.graph))
 
-    gaps = [gain_and_loss(error) for error in _normal_draws(len(root), seed) @ root]
+    gaps = [gain_and_loss(error) for error in antithetic_draws(root, _PAIRS, seed)]
     return max(float(np.mean(gaps)) / _SHRINKAGE**2, 0.0)
 
 
 @jit_large
 def _value(model: POMDP, controller: Controller, *, horizon: int | None) -> Array:
     return controller_value(model, controller, horizon=horizon)
-
-
-def _normal_draws(dimension: int, seed: int) -> Float[np.ndarray, "draw dimension"]:
-    """Antithetic pairs, whose sample covariance is as near to the identity as its rank allows."""
-    draws = np.random.default_rng(seed).normal(size=(_PAIRS, dimension))
-    left, _, right = np.linalg.svd(draws, full_matrices=False)
-    orthogonal = left @ right * np.sqrt(max(draws.shape))
-    return np.vstack([orthogonal, -orthogonal])
