@@ -5,6 +5,8 @@ from __future__ import annotations
 import warnings
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from beliefjax import formats
 from beliefjax.app.report import JsonObject, Report, attributes
 from beliefjax.app.tasks import ModelTask, Simulate, Solve
@@ -51,7 +53,8 @@ def add_fit_error(
 
     `policy` is None if it has no exact value.
     """
-    if (header := fit_header(task)) is None:
+    assert report.model is not None
+    if (header := fit_header(task)) is None or not np.any(report.model.reward):
         return
     report.answer = report.answer._replace(lines=[*report.answer.lines, caveat])
     if not task.interval:
@@ -64,7 +67,6 @@ def add_fit_error(
             "as the policy, and no --rewards-seen."
         )
     else:
-        assert report.model is not None
         try:
             with terminal.timing("valuing"):
                 interval = _interval(task, report.model, policy, horizon, chosen)

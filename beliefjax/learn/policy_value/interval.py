@@ -19,7 +19,7 @@ from jaxtyping import Array, PyTree
 from beliefjax.compute.profile import on_host
 from beliefjax.compute.program_cache import jit_large
 from beliefjax.differentiable.controller_value import controller_value
-from beliefjax.differentiable.pbvi import PointBasedSolution, pbvi
+from beliefjax.differentiable.pbvi import pbvi
 from beliefjax.errors import InputError
 from beliefjax.learn.fitted import Fitted
 from beliefjax.learn.policy_value.controllers import AnyPolicy, Controller, as_controller, padded
@@ -39,7 +39,6 @@ from beliefjax.model.decisions import Action
 from beliefjax.model.fingerprint import fingerprint, same_model
 from beliefjax.model.names import listing
 from beliefjax.model.pomdp import POMDP
-from beliefjax.policies.policy import require_steps_covered
 from beliefjax.solving.solution import Solution
 
 _MAX_FLAT_SHARE = 0.25
@@ -140,19 +139,19 @@ def interval_from(
             declarations=distribution.declarations,
         )
         model = model_at(problem, parameters.estimate)
-        if not np.any(model.reward) and not errors.flat.any():
+        if not np.any(model.reward):
             raise InputError(
                 "the fitted model has no rewards; fit a log with a reward column, or give actions"
             )
         if policy is None:
-            policy, chosen = _solved(model, horizon, seed), True
+            policy, chosen = pbvi(model, seed, horizon), True
         if len(model.actions) == 1:
             chosen = False
         elif chosen is None and _was_solved_for(model, policy):
             chosen = True
         controller = as_controller(policy, model)
-        horizon = validation.checked_horizon(horizon or controller.horizon, model.discount)
-        require_steps_covered(controller.horizon, horizon or 0)
+        horizon = controller.horizon if horizon is None else horizon
+        horizon = validation.checked_horizon(horizon, model.discount)
 
         evaluate = partial(_evaluate, problem, controller=padded(controller), horizon=horizon)
         fitted_value, gradient = evaluate(parameters.estimate)
@@ -161,15 +160,15 @@ def interval_from(
             controller_value(model, controller, horizon=horizon)
             raise InputError("the policy has no finite value and gradient in the fitted model")
         variances = _Variances.of(errors, gradient, scale=np.abs(model.reward).max())
-        below, above, excess = -math.inf, math.inf, 0.0
-        if variances.is_identified:
+        identified = variances.is_identified
+        leading = sensitivities(parameters, errors, gradient, identified=identified)
+        below, above, deviation, excess = -math.inf, math.inf, math.inf, 0.0
+        if identified:
             deviation = math.sqrt(variances.total)
             below, above = ends(distribution, evaluate, deviation, level, seed)
             if chosen is not False:
                 excess = optimism(problem, errors.normal, controller, horizon, seed)
 
-    identified = variances.is_identified
-    leading = sensitivities(parameters, errors, gradient, identified=identified)
     doubts = [*distribution.doubts, *_doubts(variances, leading)]
     for doubt in doubts:
         warnings.warn(doubt, stacklevel=3)
@@ -179,7 +178,7 @@ def interval_from(
         lower=fitted_value + below - excess,
         upper=fitted_value + above - (excess if chosen else 0),
         level=level,
-        standard_error=math.sqrt(variances.total) if identified else math.inf,
+        standard_error=deviation,
         fitted_value=fitted_value,
         optimism=excess,
         identified=identified,
@@ -188,14 +187,6 @@ def interval_from(
         warnings=tuple(doubts),
         statement=" ".join([*covers, distribution.assumption]),
     )
-
-
-def _solved(model: POMDP, horizon: int | None, seed: int) -> PointBasedSolution:
-    if model.channels:
-        raise InputError(
-            "the model has measurements, so give the policy, such as solve(fitted.model)"
-        )
-    return pbvi(model, seed, horizon)
 
 
 def _was_solved_for(model: POMDP, policy: AnyPolicy) -> bool:
