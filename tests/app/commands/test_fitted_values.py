@@ -45,11 +45,12 @@ def test_simulate_says_what_its_interval_leaves_out(program):
     assert "fit" not in program("simulate plain.npz --policy a.csv --steps 1").out
 
 
+@pytest.mark.slow
 def test_a_study_carries_the_errors_through_declared_actions(program):
     Path("study.toml").write_text(
         'tasks.fit = { log = "log.csv", states = 1, restarts = 1, errors = true }\n'
         'tasks.actions = { model = "@fit", actions = { a = { cost = 2 }, b = { cost = 2 } } }\n'
-        'tasks.solve = { model = "@actions", horizon = 1 }\n'
+        'tasks.solve = { model = "@actions", horizon = 1, seed = 0 }\n'
     )
     found = program.json("run study.toml --folder run")["cases"][0]["tasks"]["solve"]
     fitted = bj.fit(bj.read_log("log.csv"), states=1, restarts=1)

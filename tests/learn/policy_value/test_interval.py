@@ -55,7 +55,7 @@ def chain():
 def test_the_error_of_a_markov_chain_is_that_of_its_counts(chain):
     _, fitted, well, effects = chain
     found = bj.value_interval(fitted, WAIT, chosen=False)
-    assert found.value == found.fitted_value == approx(value_of_always(0, well), rel=1e-5)
+    assert found.value == found.fitted_value == approx(float(value_of_always(0, well)), rel=1e-5)
     assert found.standard_error == approx(np.linalg.norm(effects), rel=1e-3)
     assert found.upper - found.lower == approx(2 * Z * found.standard_error, rel=0.02)
     assert (found.lower + found.upper) / 2 == approx(found.value, abs=found.standard_error / 5)
@@ -73,6 +73,7 @@ def test_the_error_of_a_markov_chain_is_that_of_its_counts(chain):
     assert half.upper - half.lower == approx(2 * norm.ppf(0.75) * half.standard_error, rel=0.01)
 
 
+@pytest.mark.slow
 def test_own_parameters_give_the_same_error(chain):
     run, _, well, effects = chain
     fitted = bj.fit_parameters(
@@ -82,7 +83,7 @@ def test_own_parameters_give_the_same_error(chain):
         restarts=1,
     )
     found = bj.value_interval(fitted, WAIT, chosen=False)
-    assert found.value == approx(value_of_always(0, well), rel=1e-4)
+    assert found.value == approx(float(value_of_always(0, well)), rel=1e-4)
     listed = {each.parameter: each.effect for each in found.sensitivities}
     assert listed == approx({"odds[0, 0]": effects[0, 0], "odds[0, 1]": effects[0, 1]}, rel=2e-3)
 
@@ -137,7 +138,8 @@ def test_a_move_that_never_occurred_follows_the_rule_of_three():
     well[0, 0] = 0.05 ** (1 / np.sum((states == 0) & (actions == 0)))
     found = bj.value_interval(fitted, WAIT, chosen=False)
     assert found.upper == approx(1 / (1 - DISCOUNT), abs=1e-4)
-    assert found.upper - found.lower == approx(found.upper - value_of_always(0, well), rel=0.03)
+    fall = float(found.upper - value_of_always(0, well))
+    assert found.upper - found.lower == approx(fall, rel=0.03)
 
 
 def test_declared_costs_and_a_horizon(chain):
