@@ -21,6 +21,7 @@ from beliefjax.errors import InputError, TooCostlyError
 from beliefjax.model import validation
 from beliefjax.model.by_step import distinct_steps, require_stationary
 from beliefjax.model.pomdp import POMDP, require_one_model
+from beliefjax.planning.bellman import symbol_kernel
 from beliefjax.planning.costs import DEFAULT_LIMIT
 from beliefjax.policies.partition import Partition
 
@@ -103,7 +104,7 @@ def _checked_points(beliefs: ArrayInput, model: POMDP) -> NDArray:
 
 
 def _require_affordable(model: POMDP, points: int, horizon: int | None) -> None:
-    (actions, states, _), outcomes = model.kernel.sizes, model.kernel.outcomes
+    (actions, states, _), outcomes = model.kernel.sizes, symbol_kernel(model).outcomes
     matrices = (distinct_steps(model) or 1) * actions * outcomes * states**2
     entries = max(matrices, (horizon or 1) * actions * points * states, points**2)
     weights = (horizon or _USUAL_SWEEPS) * (points * actions) ** 2 * outcomes

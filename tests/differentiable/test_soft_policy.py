@@ -30,7 +30,9 @@ def some_beliefs(states):
     return oracle.distributions(np.random.default_rng(0), (41, states), 0.2)
 
 
-@pytest.mark.parametrize("form", ["factored", pytest.param("joint", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "form", ["factored", *(pytest.param(f, marks=pytest.mark.slow) for f in ("joint", "sparse"))]
+)
 def test_q_values_lie_just_under_those_of_the_whole_tree(form):
     for seed, temperature in enumerate([0.02, 0.3, 3.0]):
         case, beliefs = oracle.random_case(seed, form, first=True), some_beliefs(3)

@@ -13,10 +13,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from beliefjax.belief.bayes import condition
-from beliefjax.compute.arrays import einsum
+from beliefjax.compute.arrays import NDArray, einsum
 from beliefjax.differentiable.soft.bellman import SoftProblem, entry_at
 from beliefjax.differentiable.soft.tangents import Beliefs
 
@@ -31,7 +31,7 @@ def belief_points(
     """`count` beliefs, at least one for each state. `first` is P(initial observation, state)."""
     states, rng = first.shape[1], np.random.default_rng(0)
     spread = (count - states) // max(states - 1, 1)
-    points = [np.eye(states), _latin_hypercube(states, spread, rng)]
+    points: list[NDArray] = [np.eye(states), _latin_hypercube(states, spread, rng)]
     if walked := count - states - spread:
         points.append(_walks(problem, first, walked, rng))
     return jnp.concatenate(points, dtype=problem.temperature.dtype)
@@ -61,7 +61,7 @@ def _walks(
     corners = np.eye(states, dtype=dtype)[np.resize(rng.permutation(states), walkers - from_start)]
     origins = jnp.concatenate([_relaxed_posterior(first.astype(dtype)[None], noise), corners])
 
-    def advance(beliefs: Beliefs, drawn: tuple[Int[Array, ""], Array, Array]) -> tuple:
+    def advance(beliefs: Beliefs, drawn: tuple) -> tuple[Beliefs, Beliefs]:
         step, action, noise = drawn
         joint = einsum("bi,azij->bazj", beliefs, entry_at(problem.matrices, step))
         beliefs = _relaxed_posterior(joint[np.arange(walkers), action], noise)
@@ -77,7 +77,7 @@ def _walks(
 
 
 def _relaxed_posterior(
-    joint: Float[Array, "#belief outcome state"], noise: Float[Array, "belief outcome"]
+    joint: Float[Array, "#belief outcome state"], noise: Float[NDArray, "belief outcome"]
 ) -> Beliefs:
     """Nearly the posterior of one outcome, which is drawn with its probability."""
     posteriors, chances = condition(joint)

@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from beliefjax.belief import forward_backward
 from beliefjax.belief.inputs import Episodes, as_histories, encode, padded_call, validate
-from beliefjax.compute.arrays import ArrayInput, is_concrete
+from beliefjax.compute.arrays import ArrayInput, NDArray, is_concrete
 from beliefjax.compute.chunks import reshaped
 from beliefjax.compute.padding import call_padded
 from beliefjax.compute.program_cache import jit_large, jit_small
@@ -105,14 +105,14 @@ class SoftPolicy(BeliefBasedPolicy):
         require_same_order("the agent's", replace(self.model.names, states=None), model.names)
         require_steps_covered(self.horizon, steps)
 
-    def _checked(self, beliefs: ArrayInput) -> Array:
+    def _checked(self, beliefs: ArrayInput) -> NDArray:
         checked = checked_beliefs(beliefs, len(self.model.start), self.model.start)
         return checked.astype(self.model.dtype)
 
     def _at_beliefs(self, beliefs: ArrayInput, step: int) -> tuple[Array, Array]:
         beliefs = self._checked(beliefs)
         if is_concrete(step):
-            step = np.int32(checked_count("step", step))
+            step = checked_count("step", step)
             if self.horizon is not None and step >= self.horizon:
                 raise InputError(f"step is {step}; it must be under the horizon, {self.horizon}")
         *batch, states = beliefs.shape
