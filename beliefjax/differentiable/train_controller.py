@@ -15,6 +15,7 @@ from jaxtyping import Array, Float
 from beliefjax.compute.arrays import ArrayInput
 from beliefjax.compute.devices import scaled_budget, scaled_chunk
 from beliefjax.compute.linear_solve import MOST_DIRECT
+from beliefjax.compute.program_cache import jit_small
 from beliefjax.compute.random_keys import as_key
 from beliefjax.differentiable.evaluation.discrete import initial_probabilities
 from beliefjax.differentiable.training.augmented_lagrangian import (
@@ -98,7 +99,7 @@ def train_controller(
     controller = StochasticController(
         action_probabilities=best.tables.action,
         successor_probabilities=best.tables.successor,
-        start_probabilities=_with_every_start(best.tables.start, problem),
+        start_probabilities=np.asarray(_with_every_start(best.tables.start, problem)),
         horizon=problem.horizon,
         partition=partition,
     )
@@ -188,11 +189,11 @@ def _start_tables(start: StochasticController, ensemble: Ensemble, nodes: int) -
     copies = model.kernel.outcomes // start.successor_probabilities.shape[2]
     successor = np.repeat(start.successor_probabilities, copies, axis=2)
     tables = (start.action_probabilities, successor, start.start_probabilities)
-    return Tables(*(jnp.asarray(table, model.dtype) for table in tables))
+    return Tables(*(np.asarray(table, model.dtype) for table in tables))
 
 
-def _with_every_start(start: Array, problem: Problem) -> Float[np.ndarray, "observation+1 node"]:
+@jit_small
+def _with_every_start(start: Array, problem: Problem) -> Float[Array, "observation+1 node"]:
     """An initial observation that no model gives was never trained, so it gets the mean row."""
-    chances = sum(jax.vmap(initial_probabilities)(stack).sum(axis=0) for stack in problem.stacks)
-    shares = np.asarray(chances / np.sum(chances))
-    return np.where(shares[:, None] > 0, start, shares @ start)
+    chances = jnp.concatenate([jax.vmap(initial_probabilities)(s) for s in problem.stacks]).mean(0)
+    return jnp.where(chances[:, None] > 0, start, (chances[:, None] * start).sum(axis=0))

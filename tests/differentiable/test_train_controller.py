@@ -172,3 +172,11 @@ def test_a_line_search_goes_on_from_a_start_and_sees_measurements_through_cells(
     assert rough.value - 1e-6 <= result.value <= solution.upper
     run = bj.simulate(model, 0, 2000, 150, result.controller)
     assert abs(run.value - result.value) < 4 * run.standard_error
+
+
+@pytest.mark.slow
+def test_a_reward_by_step_draws_the_budget_to_its_best_step():
+    ones, rewards = np.ones((2, 1, 1)), [[[0.0], [1]], [[0], [3]], [[0], [1]]]
+    model = bj.POMDP.from_factors(ones, ones, rewards, [1.0], 1.0)
+    result = bj.train_controller(model, 0, 3, nodes=3, cost=[0, 1], budget=1.5, restarts=8)
+    assert (result.value, result.cost) == pytest.approx((3.5, 1.5), rel=1e-3)

@@ -47,7 +47,8 @@ def ensemble_of(
                 "with at least one model"
             )
         stack = jax.vmap(lambda model: _discrete(model, partition, horizon))(models)
-        return Ensemble(member(models, 0), (stack,), np.arange(len(models.start)))
+        stack = jax.device_get(stack)
+        return Ensemble(member(jax.device_get(models), 0), (stack,), np.arange(len(stack.start)))
     listed = [models] if isinstance(models, POMDP) else models
     if not isinstance(listed, Sequence) or isinstance(listed, str) or not listed:
         raise InputError(f"models must be a POMDP, or a stack or a list of them: {models!r:.40}")

@@ -83,13 +83,16 @@ def values_and_costs(problem: Problem, tables: Tables) -> Float[Array, "2 model"
     """V_m and C_m, in the order of the stacks. Without a cost, C_m is 0."""
     controller = Stochastic(tables.action, tables.successor)
 
-    def total(model: POMDP, reward: Array) -> Float[Array, ""]:
+    def total(model: POMDP, reward: Array | None = None) -> Float[Array, ""]:
         values = node_values(model, controller, problem.horizon, reward=reward)
         return (start_pairs(model, tables.start) * values).sum()
 
     def both(model: POMDP) -> Float[Array, "2"]:
         if problem.cost is None:
-            return jnp.pad(total(model, model.reward)[None], (0, 1))
+            return jnp.pad(total(model)[None], (0, 1))
+        if model.reward.ndim == 3:
+            return jnp.stack([total(model), total(model, problem.cost)])
+        # Together, they share one factorisation.
         rewards = jnp.stack(jnp.broadcast_arrays(model.reward, problem.cost))
         return jax.vmap(partial(total, model))(rewards)
 

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from beliefjax.compute.program_cache import jit_large
+from beliefjax.compute.program_cache import jit_large, jit_small
 from beliefjax.differentiable.training.problem import (
     Problem,
     Tables,
@@ -52,7 +52,7 @@ def finished(problem: Problem, iterates: Sequence[Tables]) -> tuple[Valued, np.n
 
     A restart that never came within the budget has the value −∞.
     """
-    margin = float(precision(problem))
+    margin = float(jit_small(precision)(problem))
     problem = jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), problem)
     pool = _pool(problem, [_rounded(one, least) for least in _THRESHOLDS for one in iterates])
     if not np.isfinite(pool.value).any():
