@@ -5,6 +5,7 @@
 CHECKOUT is commit 10958c3. A peer gets two seconds for each of a family's first few models. Its
 time is when its own clock says that it came within 0.001 of pbvi's value; or of its own last value,
 if that is lower. So the ratios favour the peers. The shortfall is from solve's last lower bound.
+SARSOP's clock counts hundredths of a second, and leaves out loading.
 """
 
 import argparse
@@ -130,7 +131,7 @@ def race(name: str, family: Family, release: Path, sarsop: Path | None) -> bool:
             shortfall = np.mean([t[-1, 1] for t in traces] - ours)
             theirs = seconds_to_reach(traces, ours)
             print(
-                f"  SARSOP: shortfall {shortfall:.4f}; {1e3 * theirs:.0f} ms, {theirs / each:.0f}x"
+                f"  SARSOP: shortfall {shortfall:.4f}; {1e3 * theirs:.0f} ms, {theirs / each:.1f}x"
             )
     return bool(met)
 
