@@ -33,6 +33,7 @@ from beliefjax.model import validation
 from beliefjax.model.by_step import require_stationary
 from beliefjax.model.names import Names, counted
 from beliefjax.model.pomdp import POMDP, require_one_model
+from beliefjax.planning.bellman import symbol_kernel
 from beliefjax.policies.alpha_vectors import BlockVectors, VectorPolicy
 from beliefjax.policies.controllers import NO_NODE, GraphPolicy
 from beliefjax.policies.partition import Partition
@@ -115,12 +116,12 @@ def pbvi(
 
 def _default_nodes(model: POMDP) -> int:
     """More states and outcomes make more beliefs that need telling apart."""
-    size = len(model.start) * model.kernel.outcomes
+    size = len(model.start) * symbol_kernel(model).outcomes
     return 64 if size < 16 else 128 if size <= 200 else 256
 
 
 def _check_size(model: POMDP, horizon: int | None, nodes: int) -> None:
-    (actions, states, _), outcomes = model.kernel.sizes, model.kernel.outcomes
+    (actions, states, _), outcomes = model.kernel.sizes, symbol_kernel(model).outcomes
     of_backup = 3 * nodes // 2 * max(actions * outcomes * states, 3 * nodes // 2)
     of_controller = (horizon or 1) * nodes * 2 * max(states, outcomes)
     entries, limit = max(of_backup, of_controller), scaled_budget(_MAX_ENTRIES)
@@ -140,7 +141,7 @@ def _check_start(start: PointBasedSolution, model: POMDP, horizon: int | None, n
         ("number of nodes", old_nodes, nodes),
         ("number of states", old_states, len(model.start)),
         ("number of actions", start._actions, model.kernel.sizes[0]),
-        ("number of outcomes", start.graph.successors.shape[1], model.kernel.outcomes),
+        ("number of outcomes", start.graph.successors.shape[1], symbol_kernel(model).outcomes),
     ):
         if old != new:
             raise InputError(
@@ -180,7 +181,7 @@ def _pbvi(
 def _graph(model: POMDP, nodes: Nodes, horizon: int | None) -> GraphPolicy:
     """With a horizon, the node n of step t has the number t N + n."""
     (action, successor), first = nodes.controller, nodes.vectors
-    outcomes = model.kernel.outcomes
+    outcomes = symbol_kernel(model).outcomes
     if horizon is not None:
         offsets = action.shape[1] * jnp.arange(1, horizon + 1, dtype=jnp.int32)
         successor, first = (successor + offsets[:, None, None]).at[-1].set(NO_NODE), first[0]

@@ -23,6 +23,7 @@ from beliefjax.differentiable.evaluation.controllers import Deterministic
 from beliefjax.differentiable.evaluation.node_values import Values, backup
 from beliefjax.model.kernels import SymbolKernel
 from beliefjax.model.pomdp import POMDP
+from beliefjax.planning.bellman import symbol_kernel
 
 _SCORES_AT_ONCE, _FEWEST_BELIEFS = 2**17, 16
 _LINKING_ARRAYS = 4
@@ -98,9 +99,9 @@ def linked(
     """Nodes with these actions, and the successors that are best at these beliefs."""
 
     def successors(rows: tuple[Array, Array]) -> Int[Array, "belief outcome"]:
-        return best_nodes(vectors, after(model.kernel, *rows)).T
+        return best_nodes(vectors, after(symbol_kernel(model), *rows)).T
 
-    limit = _beliefs_at_once(_LINKING_ARRAYS * len(vectors) * model.kernel.outcomes)
+    limit = _beliefs_at_once(_LINKING_ARRAYS * len(vectors) * symbol_kernel(model).outcomes)
     return Deterministic(action, map_chunks(successors, (beliefs + _BLUR, action), limit))
 
 
@@ -111,12 +112,14 @@ def point_based_backup(
 
     def back_up(points: Float[Array, "belief state"]) -> Nodes:
         beliefs = normalised(points)
-        following = greatest(einsum("ns,sazb->nazb", vectors, model.kernel.push_all(beliefs.T)))
+        following = greatest(
+            einsum("ns,sazb->nazb", vectors, symbol_kernel(model).push_all(beliefs.T))
+        )
         q_values = einsum("as,bs->ab", model.reward, beliefs) + model.discount * total(following, 1)
         controller = linked(model, beliefs, _first_best(q_values, rounding(vectors)), vectors)
         return Nodes(controller, vectors=backup(model, controller, vectors), occupancy=points)
 
-    scores = len(vectors) * max(len(model.reward), _LINKING_ARRAYS) * model.kernel.outcomes
+    scores = len(vectors) * max(len(model.reward), _LINKING_ARRAYS) * symbol_kernel(model).outcomes
     return map_chunks(back_up, points, _beliefs_at_once(scores))
 
 

@@ -24,6 +24,7 @@ from beliefjax.differentiable.evaluation.node_values import Values
 from beliefjax.differentiable.point_based.backup import after, best_nodes, normalised, total
 from beliefjax.model.by_step import at_step
 from beliefjax.model.pomdp import POMDP
+from beliefjax.planning.bellman import symbol_kernel
 
 IDLE_WEIGHT = 1e-3
 """The weight, shared among the nodes, by which one that is never reached keeps its belief."""
@@ -59,7 +60,7 @@ def node_edges(
     model: POMDP, controller: Deterministic, occupancy: Float[Array, "node state"]
 ) -> Edges:
     """The edges out of each node, for each outcome."""
-    flow = after(model.kernel, occupancy, controller.action)
+    flow = after(symbol_kernel(model), occupancy, controller.action)
     return Edges(flow.reshape(len(flow), -1).T, controller.successor.T.ravel())
 
 
@@ -139,7 +140,10 @@ def explore(
 
     def advance(now: _Explorers, inputs: tuple[Array, Array]) -> tuple[_Explorers, Array]:
         step, (to_change, to_choose, to_stray, to_move, to_see, to_sharpen) = inputs
-        kernel, known = at_step(model, step).kernel, jax.nn.one_hot(now.state, states, dtype=dtype)
+        kernel, known = (
+            symbol_kernel(at_step(model, step)),
+            jax.nn.one_hot(now.state, states, dtype=dtype),
+        )
         is_changed = (to_change < _CHANGE_OF_ACTION) | (step == 0)
         drawn = (to_choose * actions).astype(jnp.int32)
         random_action = jnp.where(is_changed, drawn, now.random_action)

@@ -30,7 +30,7 @@ from beliefjax.model.measurements.gaussian import Gaussian
 from beliefjax.model.measurements.kernel import MeasuredKernel
 from beliefjax.model.measurements.poisson import Poisson
 from beliefjax.model.pomdp import POMDP
-from beliefjax.planning import measurements
+from beliefjax.planning.measurements.experiments import require_no_covariates
 from beliefjax.policies.partition import Partition
 
 _CELLS = 24
@@ -48,7 +48,7 @@ def default_partition(model: POMDP) -> Partition:
     emission, first = model.kernel.emission, model.initial_emission
     emissions = [emission, first] if isinstance(first, Channels) else [emission]
     if any(one.covariates for one in emissions):
-        measurements.require_no_covariates(model)
+        require_no_covariates(model)
     if not all(any(part.offers("cdf") for part in one.parts) for one in emissions):
         raise InputError("pbvi acts on intervals of the measurements, so give the Density a cdf=")
     actions, states, _ = model.kernel.sizes

@@ -27,6 +27,7 @@ from beliefjax.differentiable.point_based.backup import (
 )
 from beliefjax.model.by_step import at_step
 from beliefjax.model.pomdp import POMDP
+from beliefjax.planning.bellman import symbol_kernel
 
 
 def evaluate(model: POMDP, nodes: Nodes) -> Float[Array, "step node state"]:
@@ -68,7 +69,7 @@ def improve(
         kept = most_useful(point_based_backup(at_step(model, step), points, following), count)
         return kept.vectors, kept
 
-    edge_count = count * model.kernel.outcomes
+    edge_count = count * symbol_kernel(model).outcomes
     no_flow = jnp.zeros((edge_count, len(model.start)), model.dtype)
     _, points = jax.lax.scan(
         forward, beliefs.Edges(no_flow, target=jnp.zeros(edge_count, jnp.int32)), steps

@@ -18,6 +18,7 @@ from beliefjax.differentiable.evaluation.controllers import Deterministic
 from beliefjax.differentiable.point_based import beliefs, finite_horizon, infinite_horizon
 from beliefjax.differentiable.point_based.backup import Nodes, greatest, rounding, usefulness
 from beliefjax.model.pomdp import POMDP
+from beliefjax.planning.bellman import symbol_kernel
 
 MAX_ITERATIONS = 100
 _TOLERANCE_PER_MULTIPLY_ADD, _MOST_TOLERANCE = 1e-9, 3e-3
@@ -115,7 +116,7 @@ def _stopping_rule(
     # A warm start may have little to gain, and should find that out early.
     interval = 4 if horizon is None and not is_warm else 2
     # A cheap iteration is worth a smaller gain.
-    multiply_adds = count**2 * math.prod(model.kernel.sizes[:2]) * model.kernel.outcomes
+    multiply_adds = count**2 * math.prod(model.kernel.sizes[:2]) * symbol_kernel(model).outcomes
     tolerance = min(_TOLERANCE_PER_MULTIPLY_ADD * multiply_adds, _MOST_TOLERANCE)
     return _StoppingRule(iterations=iterations, interval=interval, tolerance=tolerance)
 
@@ -130,7 +131,9 @@ def _blind(model: POMDP, explored: Beliefs, count: int) -> Nodes:
     occupancy = _idle_occupancy(explored, count)
     shape = occupancy.shape[:-1]
     action = jnp.broadcast_to(jnp.arange(count, dtype=jnp.int32) % model.kernel.sizes[0], shape)
-    controller = Deterministic(action, action[..., None].repeat(model.kernel.outcomes, axis=-1))
+    controller = Deterministic(
+        action, action[..., None].repeat(symbol_kernel(model).outcomes, axis=-1)
+    )
     return Nodes(controller, vectors=jnp.zeros_like(occupancy), occupancy=occupancy)
 
 

@@ -46,3 +46,9 @@ def test_cells_of_mixed_families_keep_what_the_channels_tell():
     scores = np.outer(count, np.log(rate)) - rate + np.log(levels.T[level])
     best = np.mean((scores + norm.logpdf(y[:, None], 0, rate)).argmax(axis=1) == state)
     assert best - 0.015 < accuracy(cell_table(model)) < best + 0.003
+
+
+def test_an_emission_with_covariates_is_refused():
+    ones = np.ones((1, 2, 1))
+    with pytest.raises(bj.InputError, match="dose"):
+        bj.pbvi(seeing(bj.Gaussian(ones, ones, slopes=ones[..., None], covariates=("dose",))), 0)
