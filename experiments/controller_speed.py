@@ -38,7 +38,7 @@ def value_by_scipy(model: bj.POMDP, graph: GraphPolicy) -> float:
         return flat - float(model.discount) * following.ravel()
 
     reward = np.asarray(model.reward)[action].ravel()
-    values, _ = lgmres(LinearOperator((reward.size,) * 2, apply), reward, rtol=1e-11, maxiter=100)
+    values, _ = lgmres(LinearOperator((reward.size,) * 2, apply), reward, rtol=1e-10, maxiter=30)
     return values.reshape(-1, states)[graph.start_nodes[-1]] @ np.asarray(model.start)
 
 
@@ -75,8 +75,7 @@ def main() -> None:
         timings.append(time_in_turns(*jobs, rounds=options.rounds))
         peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
     compiling = " and ".join(f"{timed.compile_seconds:.1f} s" for timed in timings[0])
-    buffers = gradient.lower(own).compile().memory_analysis().temp_size_in_bytes
-    print(f"compiling: {compiling}; the gradient's buffers: {buffers / 2**20:.0f} MiB")
+    print(f"compiling: {compiling}")
 
     print("discount   value s  gradient s  ratio  peak memory  value error  gradient error")
     errors = []

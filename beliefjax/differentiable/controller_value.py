@@ -18,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from beliefjax.compute.arrays import NDArray, is_concrete
+from beliefjax.compute.arrays import is_concrete
 from beliefjax.compute.devices import scaled_budget
 from beliefjax.compute.program_cache import jit_large
 from beliefjax.differentiable.evaluation import missing_edges
@@ -101,8 +101,11 @@ def _checked_controller(controller: object) -> GraphPolicy | StochasticControlle
             "solve or pbvi, its graph, or a StochasticController. For any other policy, simulate "
             "estimates the value"
         )
-    is_graph = isinstance(policy, GraphPolicy)
-    if np.ndim(policy.node_actions if is_graph else policy.action_probabilities) > 2 - is_graph:
+    if isinstance(policy, GraphPolicy):
+        is_stack = np.ndim(policy.node_actions) > 1
+    else:
+        is_stack = np.ndim(policy.action_probabilities) > 2
+    if is_stack:
         raise InputError("this is a stack of controllers; map over it with jax.vmap, or index it")
     return policy
 
@@ -140,19 +143,19 @@ def _value_of_stochastic(
     (actions, states, _), nodes = model.kernel.sizes, len(policy)
     width = model.kernel.outcomes if isinstance(model.kernel, JointKernel) else nodes
     _require_room(nodes, nodes * actions * states * width)
-    tables = Stochastic(policy.action_probabilities, policy.successor_probabilities)
+    tables = (policy.action_probabilities, policy.successor_probabilities)
     return _stochastic_value(model, tables, policy.start_probabilities, horizon=horizon)
 
 
 @jit_large
 def _stochastic_value(
     model: POMDP,
-    controller: Stochastic,
+    tables: tuple[Array, Array],
     first_node: Float[Array, "observation+1 node"],
     *,
     horizon: int | None,
 ) -> Float[Array, ""]:
-    controller = Stochastic(*(table.astype(model.dtype) for table in controller))
+    controller = Stochastic(*(table.astype(model.dtype) for table in tables))
     start = start_pairs(model, first_node.astype(model.dtype))
     return (start * node_values(model, controller, horizon)).sum()
 
@@ -204,7 +207,7 @@ def _value_of_graph(
 
 @jit_large
 def _graph_value(
-    model: POMDP, layers: Graph, starts: Int[NDArray, " observation+1"], *, horizon: int | None
+    model: POMDP, layers: Graph, starts: Int[Array, " observation+1"], *, horizon: int | None
 ) -> _Valued:
     # The compiler would take seconds to fold the arrays of a graph that is a constant.
     layers, starts = jax.lax.optimization_barrier((layers, starts))

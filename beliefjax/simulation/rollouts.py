@@ -66,6 +66,8 @@ def simulate(
     An episode depends on the key and its own number alone, so a larger run extends a smaller one.
     Returns leave out the rewards after `steps`, which have the share discount ** steps of the
     weight in an infinite horizon. For a POMDP, the gradient of `value` is an unbiased estimate.
+    It is 0 in the parameters of a deterministic policy. For a controller, `controller_value` gives
+    the exact value and its gradient.
 
     `covariates` gives each of `model.covariates` by name: one number, or [T+1] or [B,T+1] for the
     times 0 to T. Under `lag(CHANNEL)` it may give the value before the first; the default is 0.

@@ -257,6 +257,27 @@ def test_the_envelope_theorem_and_where_it_fails():
     assert slope(0.85, hasty) > 2 * expected
 
 
+def test_plan_names_the_way_to_a_gradient_at_a_long_horizon():
+    with pytest.raises(TooCostlyError, match="use controller_value"):
+        jax.grad(lambda accuracy: bj.plan(tiger(accuracy), [0.5, 0.5], 40).value)(0.85)
+
+
+@slow
+def test_at_a_zero_the_gradient_is_not_the_optimal_value_s():
+    def model(risk):
+        """A failure is seen, and the second action repairs it."""
+        transition = jnp.array([[[1 - risk, risk], [0, 1]], [[1, 0], [1, 0]]])
+        emission = np.stack([np.eye(2)] * 2)
+        return bj.POMDP.from_factors(transition, emission, [[1, 0], [0, 0]], [1, 0], 0.9)
+
+    def slope(risk, controller):
+        return jax.grad(lambda risk: bj.controller_value(model(risk), controller))(risk)
+
+    # The optimal value is 10 / (1 + 0.9 risk). With no risk, never repairing is optimal too.
+    assert slope(1e-6, bj.solve(model(1e-6), exact=True)) == pytest.approx(-9, rel=1e-4)
+    assert slope(0.0, graph_of([0], [[0, -1]], [0, 0, 0])) == pytest.approx(-90)
+
+
 @slow
 def test_at_a_tie_each_optimal_controller_gives_one_side_s_slope():
     def model(prize):

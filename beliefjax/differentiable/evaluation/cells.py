@@ -90,7 +90,8 @@ def cell_probabilities(
     """P(cell | s', a), for the partition's `rows`. What cannot be refused gives NaN."""
     table, fault = _cell_probabilities(
         emission,
-        jax.tree.map(lambda table: table[rows].astype(dtype), partition),
+        jax.tree.map(lambda table: table.astype(dtype), partition),
+        rows=rows.indices(len(partition.low))[:2],
         states=states,
         correlated=_most_correlated(emission, partition),
     )
@@ -101,7 +102,7 @@ def cell_probabilities(
 
 @jit_large
 def _cell_probabilities(
-    emission: Channels, partition: Partition, *, states: int, correlated: int
+    emission: Channels, partition: Partition, *, rows: tuple[int, int], states: int, correlated: int
 ) -> tuple[Float[Array, "action state cell"], Int[Array, ""]]:
     def of_action(boxes: _Boxes) -> _Factor:
         is_empty = (boxes.ends[0] >= boxes.ends[1]).any(axis=1, keepdims=True)
@@ -118,10 +119,11 @@ def _cell_probabilities(
         probabilities, faults = zip(*factors, strict=True)
         return _Factor(math.prod(probabilities), jnp.stack(faults).max())
 
+    partition = jax.tree.map(lambda table: table[slice(*rows)], partition)
     dtype, ends = partition.low.dtype, jnp.stack([partition.low, partition.high], axis=1)
     actions = jnp.arange(len(ends), dtype=jnp.int32)
-    rows = _Boxes(actions, partition.centre, partition.typical, partition.weights, ends)
-    table, faults = jax.vmap(of_action)(rows)
+    boxes = _Boxes(actions, partition.centre, partition.typical, partition.weights, ends)
+    table, faults = jax.vmap(of_action)(boxes)
     # In two variables, the errors of the quadrature cancel between neighbouring cells.
     tolerance = 256 * jnp.finfo(dtype).eps + (1e-7 if correlated > 2 else 1e-12)
     covers = (jnp.abs(table.sum(axis=1) - 1) <= tolerance).all()

@@ -71,7 +71,8 @@ class Experiments(NamedTuple):
         if not is_concrete(model):
             raise InputError(
                 "bounds for a model with measurements need its values, so it cannot be an argument "
-                "of jit, vmap or grad here; close over it instead"
+                "of jit, vmap or grad here; close over it instead, or for a gradient use "
+                "controller_value or pbvi"
             )
         actions, states, _ = model.kernel.sizes
         with jax.ensure_compile_time_eval():
