@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import beliefjax as bj
 from beliefjax.learn.objective.likelihood import Likelihood
-from beliefjax.learn.restarts import schedule
+from beliefjax.learn.restarts.schedules import parts, tabular
 from tests import oracle
 
 TRANSITION = np.array([[[0.9, 0.1], [0.2, 0.8]], [[0.4, 0.6], [0.1, 0.9]]])
@@ -117,7 +117,7 @@ def test_a_fit_that_stopped_short_says_so(logs):
 
 
 def test_successive_halving_on_a_sample_ends_on_the_whole_log(logs, best, monkeypatch):
-    monkeypatch.setattr(schedule, "_MIN_SAMPLE_EVENTS", 100)
+    monkeypatch.setattr(parts, "MIN_SAMPLE_EVENTS", 100)
     values = []
     fitted = bj.fit(logs, 2, restarts=8, progress=lambda _, value: values.append(value))
     assert values[0] > best.log_likelihood / 2, "the first rung was not on a small sample"
@@ -226,3 +226,11 @@ def test_a_decision_aware_fit_has_no_standard_errors(truth):
     assert fitted.has_tables
     with pytest.raises(bj.InputError, match="does not maximise the likelihood"):
         bj.standard_errors(fitted)
+
+
+def test_a_costly_fit_reaches_the_same_optimum_through_its_semifinal(logs, best, monkeypatch):
+    monkeypatch.setattr(tabular, "_COSTLY_SECONDS_PER_POINT", 0)
+    fitted = bj.fit(logs, 2, restarts=9)
+    assert fitted.log_likelihood == pytest.approx(best.log_likelihood, abs=1e-3)
+    assert fitted.converged
+    assert fitted.reached_best > 1

@@ -37,7 +37,6 @@ from beliefjax.learn.fitted import Fitted
 from beliefjax.learn.model_selection import Candidate, compare_states
 from beliefjax.learn.policy_value.distribution import SamplingDistribution
 from beliefjax.learn.policy_value.estimation import sampling_distribution
-from beliefjax.learn.restarts.successive_halving import FINALISTS
 from beliefjax.learn.uncertainty import Uncertainty, standard_errors
 from beliefjax.model.names import listing
 from beliefjax.model.pomdp import POMDP
@@ -279,10 +278,11 @@ def _as_lists(tables: Mapping[str, np.ndarray]) -> JsonObject:
 
 def _fit_lines(fitted: Fitted) -> list[str]:
     convergence = "The fit converged" if fitted.converged else "The fit did not converge"
+    finalists = len(fitted.shortfalls.finalists)
     return [
         f"log-likelihood: {fitted.log_likelihood:.10g}; BIC: {fitted.bic:.8g}, "
         f"with {fitted.free_parameters:,} free parameters",
-        f"{convergence}. Of {fitted.restarts} restarts, the best {min(fitted.restarts, FINALISTS)} "
+        f"{convergence}. Of {fitted.restarts} restarts, the best {finalists} "
         f"were run to the end, and {fitted.reached_best} reached this optimum.",
         f"The model's discount is {fitted.model.discount:.7g}. It is not estimated from the log; "
         "--discount sets it.",

@@ -3,7 +3,7 @@
 multistart          the entry point: it runs a schedule, and saves and resumes checkpoints
 tabular_search      `multistart` for a tabular family, from the starts below
 measured_search     the same for a measured family
-schedule            which optimiser runs for how many steps, on how much of the log
+schedules/          which optimiser runs for how many steps, on how much of the log
 successive_halving  one round, which eliminates the worst runs after each rung
 rounds              rounds in sequence, for as long as they find better optima
 search_state        all that a search carries from step to step

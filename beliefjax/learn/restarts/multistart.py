@@ -22,7 +22,8 @@ from beliefjax.learn.optimisers.newton import Refined, refine
 from beliefjax.learn.points import Point, Points
 from beliefjax.learn.restarts.identity import identity_of
 from beliefjax.learn.restarts.rounds import run_rounds
-from beliefjax.learn.restarts.schedule import Moves, schedule_for
+from beliefjax.learn.restarts.schedules.default import schedule_for
+from beliefjax.learn.restarts.schedules.parts import Moves
 from beliefjax.learn.restarts.search_state import FINAL_ROUND, SearchState
 from beliefjax.learn.settings import SearchSettings
 

@@ -4,7 +4,7 @@ The first rounds are among the restarts. Each later one is among perturbations o
 best runs so far. In the final round the elite run until they converge.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -37,6 +37,8 @@ class Iteration(NamedTuple):
     """After this many steps in all, one idle round does."""
     is_confirmed: Callable[[Values], bool] = lambda best_of_restart: False
     """Whether so many restarts have reached the best value that one idle round ends the search."""
+    late_min_gain: float = 0
+    """After `patient_steps`, a round that gains no more than this is idle too."""
 
 
 class Schedule(NamedTuple):
@@ -50,7 +52,7 @@ class Schedule(NamedTuple):
     final: Rung
     max_shortfall: float = np.inf
     """A run that is more nats than this behind the best does not enter the final round."""
-    semifinal: tuple[Rung, ...] = ()
+    semifinal: Sequence[Rung] = ()
     """Rungs of the final round that come before `final`."""
 
 
@@ -71,11 +73,12 @@ def run_rounds(schedule: Schedule, state: SearchState) -> Iterator[SearchState]:
 
 def _next_round(iteration: Iteration, state: SearchState) -> SearchState:
     elite = _updated_elite(state.elite, state.population)
-    improved = elite.values[0] > state.elite.values.max(initial=-np.inf) + iteration.min_gain
+    is_late = state.total_steps > iteration.patient_steps
+    min_gain = max(iteration.min_gain, iteration.late_min_gain if is_late else 0)
+    improved = elite.values[0] > state.elite.values.max(initial=-np.inf) + min_gain
     idle_rounds = 0 if improved or state.round < _RESTART_ROUNDS else state.idle_rounds + 1
     is_confirmed = iteration.is_confirmed(state.best_of_restart)
-    is_patient = state.total_steps <= iteration.patient_steps and not is_confirmed
-    max_idle_rounds = iteration.max_idle_rounds if is_patient else 1
+    max_idle_rounds = 1 if is_late or is_confirmed else iteration.max_idle_rounds
     is_over = idle_rounds >= max_idle_rounds or state.round + 1 == _MAX_ROUNDS
     population = elite if is_over else iteration.propose(elite, state.round + 1)
     return SearchState(

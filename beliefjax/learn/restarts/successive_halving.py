@@ -37,6 +37,8 @@ class Rung(NamedTuple):
     """What ranks the runs at the rung's end, if the optimiser's own values may be noisy."""
     max_shortfall: float = np.inf
     """A run that has converged more nats than this behind the best is eliminated too."""
+    max_unconverged: float = np.inf
+    """Only so many survivors may still be moving. Those that have converged cost nothing more."""
 
 
 def successive_halving(rungs: Sequence[Rung], state: SearchState) -> Steps:
@@ -73,5 +75,7 @@ def _eliminate(rung: Rung, state: SearchState) -> SearchState:
     kept_state = state.optimiser_state if rung.keeps_state else None
     state = replace(state, optimiser_state=kept_state, rung=state.rung + 1, step=0)
     values, leaders = state.population.values, state.population.ranking[:count]
-    is_beaten = state.converged & (values < values.max() - rung.max_shortfall)
-    return state.of_runs(leaders[~is_beaten[leaders]])
+    converged = state.converged[leaders]
+    is_near = ~(values[leaders] < values.max() - rung.max_shortfall)
+    has_place = np.cumsum(~converged) <= rung.max_unconverged
+    return state.of_runs(leaders[np.where(converged, is_near, has_place)])

@@ -17,12 +17,12 @@ from beliefjax.learn.points import Point, Points
 from beliefjax.learn.restarts.brown_clustering import brown_clusterings
 from beliefjax.learn.restarts.multistart import SearchResult, multistart
 from beliefjax.learn.restarts.random_starts import Clustering, random_starts
+from beliefjax.learn.restarts.schedules.tabular import is_costly
 from beliefjax.learn.settings import Purpose, SearchSettings
 from beliefjax.learn.training_data import TrainingData
 
 _RESTARTS = 128
 _RESTARTS_IF_COSTLY = 64
-_COSTLY_SECONDS_PER_POINT = 0.003
 _MAX_CLUSTERED_STARTS = 6
 
 
@@ -55,8 +55,7 @@ def _check_possible(family: TabularFamily, point: Point, data: TrainingData) -> 
 def _default_restarts(objective: Objective, from_base: bool) -> int:
     if from_base:
         return 1
-    is_costly = objective.likelihood.seconds_per_point > _COSTLY_SECONDS_PER_POINT
-    return _RESTARTS_IF_COSTLY if is_costly else _RESTARTS
+    return _RESTARTS_IF_COSTLY if is_costly(objective) else _RESTARTS
 
 
 def _starts(
