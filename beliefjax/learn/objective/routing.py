@@ -63,7 +63,7 @@ def suits_numpy_engine(layout: TableLayout, data: TrainingData) -> bool:
 
 def jax_engine_seconds(work: Workload) -> float:
     """The nominal time that the JAX engine takes for one point on a CPU, once it is compiled."""
-    arithmetic = work.events * (40 + 10 * work.states + work.states**2)
+    arithmetic = work.events * (40 + 6 * work.states + 0.6 * work.states**2)
     loop_overhead = 5000 * min(work.longest, 2**14)
     return 1e-9 * (arithmetic + loop_overhead)
 
