@@ -22,7 +22,7 @@ from beliefjax.solving.budget import WorkBudget
 from beliefjax.solving.initial_bounds import InitialBounds
 from beliefjax.solving.lower.controller import Controller
 from beliefjax.solving.lower.fast.batched_backup import batched_backup
-from beliefjax.solving.lower.store import HostStore
+from beliefjax.solving.lower.host_store import HostStore
 from beliefjax.solving.momdp.block_model import BlockModel
 from beliefjax.solving.momdp.layout import BeliefPoints
 from beliefjax.solving.momdp.sparse_model import SparseModel

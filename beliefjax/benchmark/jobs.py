@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from beliefjax.belief.filtering import filter_histories, log_likelihood
 from beliefjax.benchmark import reference
 from beliefjax.benchmark.reference import Tables
+from beliefjax.compute.profile import profile
 from beliefjax.data.histories import Histories
 from beliefjax.learn.fit import fit
 from beliefjax.loading import load_model
@@ -202,7 +203,9 @@ def solving_tiger(setting: Setting) -> Job:
 
 
 def solving(name: str, setting: Setting) -> Job:
-    model, seconds = load_model(name, dtype=setting.dtype), 20 * min(setting.scale, 1)
+    # A shorter solve would not repay compiling for an accelerator, and would stay on the host.
+    seconds = (60 if profile().is_accelerator else 20) * min(setting.scale, 1)
+    model = load_model(name, dtype=setting.dtype)
 
     def check(solution: Any) -> str:
         # Later rewards weigh under 10⁻⁵ at a discount of 0.95.

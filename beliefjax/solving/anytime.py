@@ -6,14 +6,15 @@ either may finish long before the other, and the exact solver may never finish a
 The first is point-based policy iteration with an upper bound, and the second is incremental
 pruning.
 
-An accelerator takes the point-based solver of a large model. If it has only float32, the host
-resumes from its solution once that precision is used up.
+The point-based solver starts on the host, and may move to an accelerator (`device.placement`). If
+that has only float32, it moves back once that precision is used up. To move is to resume from the
+solution so far.
 """
 
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import numpy as np
@@ -22,27 +23,29 @@ from beliefjax.compute.profile import on_host, profile
 from beliefjax.model.pomdp import POMDP
 from beliefjax.planning import costs
 from beliefjax.solving.budget import active_budget, uncharged
+from beliefjax.solving.device.placement import GapForecast, suits_device
 from beliefjax.solving.exact.value_iteration import ExactSolver
 from beliefjax.solving.export import to_policies, trivial_solution
 from beliefjax.solving.initial_bounds import InitialBounds
 from beliefjax.solving.lower.blind import blind_controller
 from beliefjax.solving.lower.controller import Controller
-from beliefjax.solving.momdp.block_model import BlockModel, discounted_steps
+from beliefjax.solving.momdp.block_model import BlockModel
 from beliefjax.solving.momdp.blocks import find_blocks
 from beliefjax.solving.momdp.sparse_model import SparseModel
 from beliefjax.solving.point_based import PointBasedSolver
 from beliefjax.solving.resuming import SavedProgress, load_progress, save_progress
 from beliefjax.solving.solution import Solution, resume_state, with_names, with_resume_state
 
+if TYPE_CHECKING:
+    from beliefjax.solving.device.problem import DeviceProblem
+
 _INITIAL_ERROR = 1 / 64
 """The share of the target gap that the initial bounds may lose to rough iteration."""
 _MAX_IDLE_ROUNDS = 300
 _RELATIVE_PRECISION = 2.0**-46
 _FLOAT32_PRECISION = 2.0**-17
-_FLOAT32_MAGNITUDES = (1e-12, 1e12)
-"""Values must be of such a size for a float32 device, which also forms their squares."""
-_MIN_DEVICE_STATES = 128
-"""A smaller model is solved on the host before a device's kernels would have compiled."""
+_LEAST_GAP_IN_ALLOWANCES = 4
+"""A float32 device stops at a gap of so many times its allowances for rounding."""
 _STALL_ROUNDS, _STALL_RATIO = 30, 0.9
 """A gap has stalled if it is over this share of what it was so many rounds ago."""
 _MAX_SNAPSHOT_ENTRIES = 2**22
@@ -111,14 +114,11 @@ class AnytimeRun:
             return "gap"
         with on_host():
             sparse = SparseModel.of(self._model).without_large_offset()
-        if not exact and self._suits_device(sparse):
-            self._run_on_device(sparse)
-            if profile().has_float64 or self._gap_is_closed():
-                return self._reason_to_stop()
-            self._fallback = self.solution("interrupt", self._fallback.trace)
-            self._point_based = None
-        with on_host():
-            self._run_on_host(sparse, _EXACT_REQUESTED if exact else _EXACT_NOT_REQUESTED)
+        if not exact and suits_device(sparse, self._horizon):
+            self._run_with_device(sparse)
+        else:
+            with on_host():
+                self._run_on_host(sparse, _EXACT_REQUESTED if exact else _EXACT_NOT_REQUESTED)
         return self._reason_to_stop()
 
     def prove(self) -> None:
@@ -155,34 +155,57 @@ class AnytimeRun:
         )
         return with_names(with_resume_state(solution, state), self._model)
 
-    def _suits_device(self, sparse: SparseModel) -> bool:
-        magnitude = (
-            np.abs(sparse.reward).max() * discounted_steps(sparse.discount, self._horizon)[0]
-        )
-        least, most = _FLOAT32_MAGNITUDES
-        in_range = profile().has_float64 or least < magnitude < most
-        return profile().is_accelerator and sparse.states >= _MIN_DEVICE_STATES and in_range
-
-    def _run_on_device(self, sparse: SparseModel) -> None:
-        has_float64 = profile().has_float64
-        with jax.enable_x64(has_float64):
-            solver = self._start_point_based(sparse, on_device=True)
-            precision = _RELATIVE_PRECISION if has_float64 else _FLOAT32_PRECISION
-            rounds = self._point_based_rounds(lambda: solver, precision)
-            while self._advance(rounds):
-                # The host goes on where float32's rounding is much of what is left.
-                least_gap = max(self._gap, 4 * solver.upper_bound.rounding)
-                if not has_float64 and solver.gap <= least_gap:
-                    break
-            solver.lower_bound.prove()
-
     def _run_on_host(self, sparse: SparseModel, interleaving: _Interleaving) -> None:
-        rounds = self._point_based_rounds(partial(self._start_point_based, sparse))
         if sparse.states <= interleaving.most_states:
+            rounds = self._point_based_rounds(partial(self._start_point_based, sparse))
             self._interleave_exact(sparse, rounds, interleaving)
         else:
-            while self._advance(rounds):
-                pass
+            self._run_rounds(self._start_point_based(sparse))
+
+    def _run_with_device(self, sparse: SparseModel) -> None:
+        # A solve that has no accelerator starts sooner without these.
+        from beliefjax.solving.device.problem import DeviceProblem
+        from beliefjax.solving.device.rounding import total_allowance
+
+        with on_host():
+            solver = self._start_point_based(sparse)
+        model, bounds, has_float64 = solver.model, solver.bounds, profile().has_float64
+        least_gap = 0 if has_float64 else _LEAST_GAP_IN_ALLOWANCES * total_allowance(model, bounds)
+        forecast = GapForecast(max(self._gap, least_gap))
+        with on_host():
+            if not self._run_rounds(solver, until=forecast.favours_device):
+                return
+            saved = self._set_aside(model)
+        with jax.enable_x64(has_float64):
+            solver = self._resume_point_based(
+                model, bounds, saved, device=DeviceProblem.of(model, bounds)
+            )
+            precision = _RELATIVE_PRECISION if has_float64 else _FLOAT32_PRECISION
+            self._run_rounds(solver, lambda gap: gap <= max(self._gap, least_gap), precision)
+        self.prove()
+        if not (has_float64 or self._gap_is_closed()):
+            saved = self._set_aside(model)
+            with on_host():
+                self._run_rounds(self._resume_point_based(model, bounds, saved))
+
+    def _set_aside(self, model: BlockModel) -> SavedProgress | None:
+        """End the point-based solver. Its solution stands until a later solver has matched it."""
+        self._fallback = self.solution("interrupt", self._fallback.trace)
+        self._point_based = None
+        return load_progress(model, self._fallback)
+
+    def _run_rounds(
+        self,
+        solver: PointBasedSolver,
+        until: Callable[[float], bool] = lambda _: False,
+        precision: float = _RELATIVE_PRECISION,
+    ) -> bool:
+        """Run while rounds are needed and could help; or return True as soon as `until(gap)`."""
+        rounds = self._point_based_rounds(lambda: solver, precision)
+        while self._advance(rounds):
+            if solver.gap > 0 and until(solver.gap):
+                return True
+        return False
 
     def _snapshot_size(self, solver: PointBasedSolver) -> int:
         return _MAX_SNAPSHOT_ENTRIES // solver.model.width
@@ -230,20 +253,27 @@ class AnytimeRun:
             solver.run_round()
             idle_rounds = 0 if solver.gap < gap else idle_rounds + 1
 
-    def _start_point_based(
-        self, sparse: SparseModel, *, on_device: bool = False
-    ) -> PointBasedSolver:
-        model = BlockModel(sparse, find_blocks(sparse), self._horizon, on_device=on_device)
-        return self._resume_point_based(model, load_progress(model, self._fallback))
+    def _start_point_based(self, sparse: SparseModel) -> PointBasedSolver:
+        model = BlockModel(sparse, find_blocks(sparse), self._horizon)
+        saved = load_progress(model, self._fallback)
+        return self._resume_point_based(model, self._initial_bounds(model), saved)
+
+    def _initial_bounds(self, model: BlockModel) -> InitialBounds:
+        return InitialBounds(model, _INITIAL_ERROR * self._gap)
 
     def _resume_point_based(
-        self, model: BlockModel, saved: SavedProgress | None, relaxed: BlockModel | None = None
+        self,
+        model: BlockModel,
+        bounds: InitialBounds,
+        saved: SavedProgress | None,
+        *,
+        relaxed: BlockModel | None = None,
+        device: "DeviceProblem | None" = None,
     ) -> PointBasedSolver:
-        error = _INITIAL_ERROR * self._gap
-        bounds = InitialBounds(model, error)
         start = self._starting_controller(model, bounds, saved)
-        above = None if relaxed is None else (relaxed, InitialBounds(relaxed, error))
-        solver = self._point_based = PointBasedSolver(model, bounds, start, self._seed, above)
+        above = None if relaxed is None else (relaxed, self._initial_bounds(relaxed))
+        solver = PointBasedSolver(model, bounds, start, self._seed, above, device)
+        self._point_based = solver
         if saved is not None:
             gap = max(solver.gap, self._gap)
             solver.upper_bound.restore(saved.upper_points, solver.lower_bound.vectors, gap)
@@ -259,7 +289,7 @@ class AnytimeRun:
         self, sparse: SparseModel, rounds: Iterator[bool], interleaving: _Interleaving
     ) -> None:
         model = BlockModel(sparse, np.zeros(sparse.states, int), self._horizon)
-        bounds = InitialBounds(model, _INITIAL_ERROR * self._gap)
+        bounds = self._initial_bounds(model)
         start = blind_controller(model, bounds, _INITIAL_ERROR * self._gap)
         self._exact = ExactSolver(model, bounds, start, self._gap)
 

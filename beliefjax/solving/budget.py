@@ -32,7 +32,7 @@ PRODUCT = 2e-11
 _COMPILATION = 0.15
 """The nominal seconds of compiling one kernel."""
 _LONGEST_COMPILATION = 0.5
-"""No compilation begins with fewer real seconds than this left."""
+"""No compilation, which cannot be interrupted, begins with fewer real seconds than this left."""
 _POLL_INTERVAL = 0.02
 _LARGE_ALLOCATION = 2**22
 """The process's memory is measured before any allocation of more bytes than this."""
@@ -96,7 +96,7 @@ class WorkBudget:
         This is the ski-rental rule: compile once NumPy has spent on such jobs what compiling costs.
         """
         total = self._spent_uncompiled.get(kernel, 0.0)
-        if total <= _COMPILATION and self.has_time_to_compile():
+        if total <= _COMPILATION and self.has_room(_LONGEST_COMPILATION):
             total = self._spent_uncompiled[kernel] = total + seconds
         return total > _COMPILATION
 
@@ -105,8 +105,8 @@ class WorkBudget:
         """Whether the clock will stop the work, if nothing else does."""
         return False
 
-    def has_time_to_compile(self) -> bool:
-        """Whether a compilation, which cannot be interrupted, would end before the time limit."""
+    def has_room(self, seconds: float, allocation: float = 0) -> bool:
+        """Whether so many more real seconds, and so many more bytes, are within the limits."""
         return True
 
 
@@ -137,7 +137,7 @@ class LimitedBudget(WorkBudget):
         if now > self._seconds:
             raise LimitReached("time")
         if now > self._next_poll or allocation > _LARGE_ALLOCATION:
-            if self._process.memory_info().rss + allocation > self._most_resident:
+            if not self._fits(allocation):
                 raise LimitReached("memory")
             # The report reaches the user's code, which may itself call charged functions.
             with uncharged():
@@ -148,8 +148,11 @@ class LimitedBudget(WorkBudget):
     def has_time_limit(self) -> bool:
         return self._seconds < math.inf
 
-    def has_time_to_compile(self) -> bool:
-        return self.elapsed + _LONGEST_COMPILATION < self._seconds
+    def has_room(self, seconds: float, allocation: float = 0) -> bool:
+        return self.elapsed + seconds < self._seconds and (not allocation or self._fits(allocation))
+
+    def _fits(self, allocation: float) -> bool:
+        return self._process.memory_info().rss + allocation <= self._most_resident
 
 
 def active_budget() -> WorkBudget:

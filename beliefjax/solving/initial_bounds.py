@@ -3,7 +3,7 @@
     b · worst  <=  V*(b)  <=  max_a b · Q_FIB(·, a)
 
 `worst` is the value of the worst policy that sees the state, and Q_FIB is the fast informed bound.
-Both are kept and proved on the host, in float64. If the model is on a device, that iterates.
+Both are computed on the host, in float64.
 """
 
 import numpy as np
@@ -15,16 +15,10 @@ from beliefjax.solving.momdp.block_model import BlockModel
 from beliefjax.solving.momdp.layout import BeliefPoints
 from beliefjax.solving.numerics.fixed_points import MDPOperator, optimal_values
 from beliefjax.solving.numerics.grouped_product import grouped_product
-from beliefjax.solving.upper.fast_informed_bound import Solver, informed_q_values, row_maxima
+from beliefjax.solving.upper.fast_informed_bound import informed_q_values, row_maxima
 
 _MAX_Q_VALUES = 2**23
 """The most that are held at once, which matters only if there are very many actions."""
-
-
-def _device_solver() -> Solver:
-    from beliefjax.solving.upper.device import initial_values
-
-    return initial_values.optimal_values
 
 
 class InitialBounds:
@@ -50,13 +44,10 @@ class InitialBounds:
             reward=np.ascontiguousarray(-sparse.reward.T), weights=self.mdp_weights
         )
         states = len(sparse.reward)
-        solver = _device_solver() if model.device is not None else None
-        self.worst_by_state = -(solver or optimal_values)(
-            losses, states, model.discount, model.horizon, error
-        )
+        self.worst_by_state = -optimal_values(losses, states, model.discount, model.horizon, error)
         self.worst = np.concatenate([by_block(values) for values in self.worst_by_state])
 
-        q_by_step = informed_q_values(sparse, model.horizon, error, solver)
+        q_by_step = informed_q_values(sparse, model.horizon, error)
         self.informed = np.concatenate([by_block(q_values.T) for q_values in q_by_step])
         self.corners = self.informed.max(axis=2)
         self.value_range = (self.corners - self.worst).max(axis=1)

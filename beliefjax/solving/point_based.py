@@ -6,18 +6,22 @@ its work. The bounds also guide each other: the lower rules out actions for the 
 proposes beliefs for the lower.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from beliefjax.solving.budget import active_budget
 from beliefjax.solving.initial_bounds import InitialBounds
 from beliefjax.solving.lower.controller import Controller, ValuedController
+from beliefjax.solving.lower.host_store import HostStore
 from beliefjax.solving.lower.policy_iteration import LowerBound
-from beliefjax.solving.lower.store import HostStore, Store
+from beliefjax.solving.lower.store import Store
 from beliefjax.solving.lower.trials import EXPLORATION
 from beliefjax.solving.momdp.block_model import BlockModel
 from beliefjax.solving.upper.gap_search import UpperBound
+
+if TYPE_CHECKING:
+    from beliefjax.solving.device.problem import DeviceProblem
 
 _UPPER_SHARE = (0.25, 0.7)
 """The least and the most of the work that goes to the upper bound."""
@@ -50,14 +54,18 @@ class _ProportionalShare:
 
 
 def _store(
-    model: BlockModel, bounds: InitialBounds, rng: np.random.Generator, exploration: float
+    model: BlockModel,
+    bounds: InitialBounds,
+    device: "DeviceProblem | None",
+    rng: np.random.Generator,
+    exploration: float,
 ) -> Store[Any]:
-    if model.device is None:
+    if device is None:
         return HostStore(model, bounds, rng, exploration)
     # A solve on the host starts sooner without it.
     from beliefjax.solving.lower.device.store import DeviceStore
 
-    return DeviceStore(model, bounds, rng, exploration)
+    return DeviceStore(model, bounds, device, rng, exploration)
 
 
 class PointBasedSolver:
@@ -70,16 +78,20 @@ class PointBasedSolver:
         start: Controller,
         seed: int,
         relaxed: tuple[BlockModel, InitialBounds] | None = None,
+        device: "DeviceProblem | None" = None,
     ) -> None:
         """For measurements, the upper bound is that of a `relaxed` model with the same blocks."""
-        self.model, self.bounds = model, bounds
+        self.model, self.bounds, self.is_on_device = model, bounds, device is not None
         rng, exploration = np.random.default_rng(seed), EXPLORATION
         if relaxed is not None:
             # A random action often undoes a long run, so a trial takes only about two.
             exploration = min(EXPLORATION, 2 * model.error_per_step(1))
-        self.lower_bound = lower = LowerBound(_store(model, bounds, rng, exploration), start)
+        store = _store(model, bounds, device, rng, exploration)
+        self.lower_bound = lower = LowerBound(store, start)
         above = relaxed or (model, bounds)
-        self.upper_bound = UpperBound(*above, lower.vectors, measured=relaxed is not None)
+        self.upper_bound = UpperBound(
+            *above, lower.vectors, measured=relaxed is not None, device=device
+        )
         self._lower_or_upper = _ProportionalShare()
         self._trials_or_sweep = _ProportionalShare()
         self._next_proof = 0.0

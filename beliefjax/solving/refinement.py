@@ -168,7 +168,7 @@ class RefiningRun(AnytimeRun):
         earlier = self._earlier_cells
         if earlier is not None and (coarser := self._partition.cells_in(earlier)) is not None:
             saved = load_progress(model, self._fallback, coarser)
-        return self._resume_point_based(model, saved, relaxed)
+        return self._resume_point_based(model, self._initial_bounds(model), saved, relaxed=relaxed)
 
     def _starting_controller(
         self, model: BlockModel, bounds: InitialBounds, saved: SavedProgress | None

@@ -1,10 +1,8 @@
-"""The initial bounds against their definitions, in each form and under each profile."""
+"""The initial bounds against their definitions, in each form."""
 
-import jax
 import numpy as np
 import pytest
 
-from beliefjax.compute.profile import CPU, GPU, TPU, assuming
 from beliefjax.solving.initial_bounds import InitialBounds
 from beliefjax.solving.momdp.block_model import BlockModel
 from beliefjax.solving.momdp.sparse_model import SparseModel
@@ -24,19 +22,16 @@ def case(request, monkeypatch):
     return case
 
 
-@pytest.mark.parametrize("profile", [CPU, TPU, pytest.param(GPU, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("horizon", [None, 3])
-def test_they_lie_just_on_the_safe_side_of_their_definitions(case, horizon, profile):
-    sparse = SparseModel.of(case.model)
-    with assuming(profile), jax.enable_x64(profile.has_float64):
-        model = BlockModel(sparse, np.zeros(5, int), horizon, on_device=profile is not CPU)
-        bounds = InitialBounds(model, error=1e-7)
+def test_they_lie_just_on_the_safe_side_of_their_definitions(case, horizon):
+    model = BlockModel(SparseModel.of(case.model), np.zeros(5, int), horizon)
+    bounds = InitialBounds(model, error=1e-7)
     worst = np.zeros(5)
     for _ in range(horizon or 400):
         worst = (case.reward + case.discount * case.kernel.sum((3, 4)) @ worst).min(axis=0)
     informed = by_definition(case, horizon or 400, informed=True)
     for excess in (bounds.informed[0].T - informed, worst - bounds.worst[0]):
-        assert -1e-13 <= excess.min() <= excess.max() < (1e-6 if profile.has_float64 else 1e-3)
+        assert -1e-13 <= excess.min() <= excess.max() < 1e-6
 
 
 def test_the_greedy_matrix_attains_the_informed_backup(case):

@@ -123,12 +123,8 @@ class LowerBound(Generic[Vectors]):
         """One round of backups along sampled trials, from their last step to their first."""
         old, old_value = self.controller, self._value
         steps = self._begin_round(gap, extra_points=0)
-        vectors, layers = self.vectors, []
-        for points in reversed(steps):
-            layer = self._improving_nodes(points, vectors)
-            if layer.size:
-                layers.append(layer)
-                vectors.add(layer)
+        vectors = self.vectors
+        layers = self._store.back_up_trials(vectors, steps[::-1], self._least_gain)
         self._adopt(old.extended(*layers))
         if self._model.horizon is None and self._value - old_value > 1e-3 * gap:
             self._close_loops(old, [layer.size for layer in layers], vectors)
@@ -223,17 +219,6 @@ class LowerBound(Generic[Vectors]):
         return result if result is not None and store.start(result)[1] >= required else None
 
     # Steps of `trial_backups`
-
-    def _improving_nodes(self, points: BeliefPoints, vectors: Vectors) -> Controller:
-        """The distinct nodes, with their values, that backups at these points add."""
-        store = self._store
-        backups = batched_backup(store, vectors, points, self._least_gain)
-        nodes = backups.nodes.take(backups.gain > 0)
-        if not nodes.size:
-            return nodes
-        nodes = with_best_edges(store, vectors, nodes, nodes.next_node == NO_NODE)
-        nodes = nodes.take(np.unique(nodes.first_duplicate()))
-        return nodes._replace(values=store.back_up(nodes, vectors))
 
     def _close_loops(self, old: Controller, layer_sizes: list[int], vectors: Vectors) -> None:
         """The chains of new nodes end in old ones. Try leading them back to new ones instead."""

@@ -14,12 +14,9 @@ import numpy as np
 from jaxtyping import Float, Int, UInt64
 
 from beliefjax.solving.initial_bounds import InitialBounds
-from beliefjax.solving.lower.alpha_vectors import AlphaVectorSet, BestNodes
-from beliefjax.solving.lower.controller import Controller, start_nodes, start_value
-from beliefjax.solving.lower.evaluation import evaluate_controller
-from beliefjax.solving.lower.fast.controller_operator import back_up_nodes
-from beliefjax.solving.lower.fast.successors import SuccessorValues, successor_values
-from beliefjax.solving.lower.trials import TrialSampler
+from beliefjax.solving.lower.alpha_vectors import BestNodes
+from beliefjax.solving.lower.controller import Controller
+from beliefjax.solving.lower.fast.successors import SuccessorValues
 from beliefjax.solving.momdp.block_model import BlockModel, Edges
 from beliefjax.solving.momdp.layout import BeliefPoints
 
@@ -37,9 +34,6 @@ class VectorSet(Protocol):
         """Each node's stored vector."""
 
     def __len__(self) -> int: ...
-
-    def add(self, nodes: Controller) -> None:
-        """Add the vectors of more stored nodes."""
 
     def best(self, points: BeliefPoints) -> BestNodes:
         """argmax_n b · α_n and its value, at points that are not stored."""
@@ -90,8 +84,13 @@ class Store(Protocol[Vectors]):
     ) -> Int[np.ndarray, " edge"]:
         """The best node at each edge's end, with `SMOOTHING` added to the points."""
 
-    def back_up(self, nodes: Controller, vectors: Vectors) -> np.ndarray:
-        """r_a + γ Σ_z M_az α_next(z) for each node, stored."""
+    def back_up_trials(
+        self, vectors: Vectors, steps: list[BeliefPoints], least_gain: float
+    ) -> list[Controller]:
+        """Back up each step's points in turn, adding to `vectors` the distinct nodes that gain.
+
+        It returns those nodes in order, as the layers that `evaluate` may be given.
+        """
 
     def evaluate(
         self, controller: Controller, error: float, fixed: int, layers: list[slice] | None
@@ -102,68 +101,3 @@ class Store(Protocol[Vectors]):
         self, count: int, controller: Controller, vectors: Vectors, closed_gap: float
     ) -> list[BeliefPoints]:
         """See `TrialSampler.sample`."""
-
-
-class HostStore:
-    """A `Store` in NumPy."""
-
-    is_float64 = True
-
-    def __init__(
-        self, model: BlockModel, bounds: InitialBounds, rng: np.random.Generator, exploration: float
-    ) -> None:
-        self.model, self.bounds = model, bounds
-        self._trials = TrialSampler(model, bounds, rng, exploration)
-
-    def put(self, rows: np.ndarray) -> np.ndarray:
-        return rows
-
-    def get(self, stored: np.ndarray) -> np.ndarray:
-        return stored
-
-    def keep_only(self, *stored: np.ndarray) -> None:
-        """Python frees the others."""
-
-    def vector_set(self, controller: Controller, precision: float) -> AlphaVectorSet:
-        return AlphaVectorSet(self.model, controller, precision)
-
-    def best(self, vectors: AlphaVectorSet, points: BeliefPoints) -> BestNodes:
-        return vectors.best(points)
-
-    def start(self, controller: Controller) -> tuple[np.ndarray, float]:
-        nodes = start_nodes(self.model, controller)
-        return nodes, start_value(self.model, controller, nodes)
-
-    def keys(self, points: BeliefPoints) -> np.ndarray:
-        return self.model.keys(points)
-
-    def action_values(self, points: BeliefPoints) -> tuple[ByAction, ByAction]:
-        return self.model.rewards(points), self.bounds.upper_q_values(points)
-
-    def successor_values(
-        self, vectors: AlphaVectorSet, points: BeliefPoints, edges: Edges, *, with_keys: bool
-    ) -> SuccessorValues:
-        return successor_values(self.model, vectors, points, edges, with_keys=with_keys)
-
-    def smoothed_successor_nodes(
-        self, vectors: AlphaVectorSet, points: BeliefPoints, edges: Edges
-    ) -> np.ndarray:
-        uniform = self.model.uniform(points.visible)
-        smoothed = uniform._replace(belief=points.belief + SMOOTHING * uniform.belief)
-        chunks = self.model.successors(smoothed, edges, possible_only=False)
-        return np.concatenate([vectors.best(chunk.points).node for chunk in chunks])
-
-    def back_up(self, nodes: Controller, vectors: AlphaVectorSet) -> np.ndarray:
-        return back_up_nodes(self.model, nodes, vectors.values)
-
-    def evaluate(
-        self, controller: Controller, error: float, fixed: int, layers: list[slice] | None
-    ) -> Controller:
-        return evaluate_controller(
-            self.model, self.bounds, controller, error, fixed=fixed, layers=layers
-        )
-
-    def sample_trials(
-        self, count: int, controller: Controller, vectors: AlphaVectorSet, closed_gap: float
-    ) -> list[BeliefPoints]:
-        return self._trials.sample(count, controller, vectors, closed_gap)

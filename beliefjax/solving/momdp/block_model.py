@@ -17,7 +17,6 @@ from scipy.sparse import csr_array
 from beliefjax.compute.ragged import hash_rows, ranges
 from beliefjax.solving.budget import charged, work
 from beliefjax.solving.momdp.branches import tabulate_branches
-from beliefjax.solving.momdp.device_model import DeviceModel
 from beliefjax.solving.momdp.layout import BeliefPoints, BlockLayout, Rows
 from beliefjax.solving.momdp.sparse_model import SparseModel
 from beliefjax.solving.numerics import kernels
@@ -57,12 +56,7 @@ class BlockModel:
     """A model and a horizon in block coordinates, with batched belief updates."""
 
     def __init__(
-        self,
-        model: SparseModel,
-        block: Int[np.ndarray, " state"],
-        horizon: int | None,
-        *,
-        on_device: bool = False,
+        self, model: SparseModel, block: Int[np.ndarray, " state"], horizon: int | None
     ) -> None:
         self.layout = layout = BlockLayout.of(model, block)
         spanning = layout.root_spans_blocks
@@ -88,9 +82,6 @@ class BlockModel:
         leaves = (np.diff(self.factors.stacked.indptr) > 0).reshape(-1, self.width)
         few = leaves.sum(axis=1, keepdims=True) <= self.width // 16
         self._few_sources = csr_array(leaves & few)
-
-        self.device = DeviceModel.of(self) if on_device else None
-        """The model on the device, if that is where the bounds keep their vectors and beliefs."""
 
     def error_per_step(self, error: float) -> float:
         """The error in each backup that would add up to `error` in the value."""

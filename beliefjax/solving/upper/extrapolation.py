@@ -8,27 +8,18 @@ for Markovian decision problems".
 The result is only a guess, which `numerics.fixed_points` turns into a bound.
 """
 
-from typing import TypeVar
-
-import jax
 import numpy as np
-from numpy.typing import DTypeLike
 
-from beliefjax.compute.arrays import array_namespace
-
-Values = TypeVar("Values", np.ndarray, jax.Array)
-
-
-def residual_floor(values: Values, dtype: DTypeLike) -> Values:
-    """About the least residual that iterating in this type can reach."""
-    return 8 * float(np.finfo(dtype).eps) * array_namespace(values).abs(values).max()
+_ROUNDING = 8 * np.finfo(float).eps
+"""About the least residual that iterating can reach, as a share of the values."""
 
 
 def extrapolated(
-    values: Values, image: Values, discount: float | Values, tolerance: float | Values
-) -> tuple[Values, Values]:
+    values: np.ndarray, image: np.ndarray, discount: float, tolerance: float
+) -> tuple[np.ndarray, bool]:
     """The next iterate after v, given T v; and whether it is the last."""
-    xp, residual = array_namespace(values), image - values
+    residual = image - values
     least, most = residual.min(), residual.max()
-    converged = most - least <= xp.maximum(tolerance, residual_floor(image, image.dtype))
-    return image + xp.where(converged, (least + most) / 2 * discount / (1 - discount), 0), converged
+    if most - least > max(tolerance, _ROUNDING * np.abs(image).max()):
+        return image, False
+    return image + (least + most) / 2 * discount / (1 - discount), True

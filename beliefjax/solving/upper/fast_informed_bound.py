@@ -8,10 +8,9 @@ processes".
 
 Ours lists the entries of M_az, or keeps its two factors where the transition is dense. For an
 action too large for either, it moves the maximum inside the sum over s'. That is the term of QMDP,
-which is looser and still an upper bound. The operator serves NumPy and JAX alike.
+which is looser and still an upper bound.
 """
 
-from collections.abc import Callable
 from functools import reduce
 from typing import NamedTuple
 
@@ -20,14 +19,9 @@ import scipy.sparse
 from jaxtyping import Float, Int
 from scipy.sparse import coo_array, csr_array, sparray
 
-from beliefjax.compute.arrays import NDArray, array_namespace, einsum
 from beliefjax.solving.budget import charged, reserve, work
 from beliefjax.solving.momdp.sparse_model import SparseModel
-from beliefjax.solving.numerics.fixed_points import (
-    BellmanOperator,
-    optimal_values,
-    optimise_from_above,
-)
+from beliefjax.solving.numerics.fixed_points import optimal_values, optimise_from_above
 from beliefjax.solving.upper.extrapolation import extrapolated
 
 _MAX_ENTRIES = 2**23
@@ -40,21 +34,16 @@ _MAX_DENSE_PRODUCTS = 2**31
 _MAX_EXTRAPOLATED_SWEEPS = 48
 _MAX_SHORT_ROW = 64
 
-Solver = Callable[[BellmanOperator, int, float, int | None, float], np.ndarray]
-"""`optimal_values`, on the host or on a device."""
-
 
 def informed_q_values(
-    model: SparseModel, horizon: int | None, error: float, solver: Solver | None = None
+    model: SparseModel, horizon: int | None, error: float
 ) -> Float[np.ndarray, "step action state"]:
     """The bound's Q at each step. With no horizon there is one step, about `error` too high."""
-    operator = InformedOperator.of(model)
-    if solver is None and horizon is None and len(operator.dense.action):
-        values = _optimise_dense(operator, model.discount, error)[None]
+    operator, discount = InformedOperator.of(model), model.discount
+    if horizon is None and len(operator.dense.action):
+        values = _optimise_dense(operator, discount, error)[None]
     else:
-        values = (solver or optimal_values)(
-            operator, model.reward.size, model.discount, horizon, error
-        )
+        values = optimal_values(operator, model.reward.size, discount, horizon, error)
     return values.reshape(len(values), model.actions, -1)
 
 
@@ -68,17 +57,11 @@ def _optimise_dense(operator: "InformedOperator", discount: float, error: float)
     return optimise_from_above(operator, values, discount, error)
 
 
-def row_maxima(values: Float[NDArray, "row column"]) -> Float[NDArray, " row"]:
+def row_maxima(values: Float[np.ndarray, "row column"]) -> Float[np.ndarray, " row"]:
     """`values.max(axis=1)`, but many times as fast where the rows are short."""
     if values.shape[1] > _MAX_SHORT_ROW:
         return values.max(axis=1)
-    return reduce(array_namespace(values).maximum, values.T)
-
-
-def _add_at(totals: NDArray, index: NDArray, values: NDArray) -> NDArray:
-    if isinstance(totals, np.ndarray):
-        return totals + np.bincount(index, values, len(totals))
-    return totals.at[index].add(values)
+    return reduce(np.maximum, values.T)
 
 
 class DenseActions(NamedTuple):
@@ -102,13 +85,11 @@ class DenseActions(NamedTuple):
         transition *= model.discount
         return DenseActions(np.array(actions, int), transition, emission)
 
-    def scores(self, q_values: NDArray) -> Float[NDArray, "dense*state*outcome action"]:
+    def scores(self, q_values: np.ndarray) -> Float[np.ndarray, "dense*state*outcome action"]:
         """γ Σ_s' M_az(s, s') Q(s', a')."""
         weighted = self.emission[..., None] * q_values.T[:, None]
         weighted = weighted.reshape(*self.emission.shape[:2], -1)
-        if isinstance(weighted, np.ndarray):
-            return (self.transition @ weighted).reshape(-1, len(q_values))
-        return einsum("dst,dtk->dsk", self.transition, weighted).reshape(-1, len(q_values))
+        return (self.transition @ weighted).reshape(-1, len(q_values))
 
     def greedy_matrix(self, q_values: np.ndarray) -> coo_array:
         """Their part of `InformedOperator.greedy_matrix`."""
@@ -163,12 +144,11 @@ class InformedOperator(NamedTuple):
         q_values, dense = values.reshape(self.reward.shape), self.dense
         result = self.reward.ravel() + self.revealed @ q_values.max(axis=0)
         if len(self.pair):
-            result = _add_at(result, self.pair, row_maxima(self.by_outcome @ q_values.T))
+            future = row_maxima(self.by_outcome @ q_values.T)
+            result += np.bincount(self.pair, future, len(result))
         if len(dense.action):
-            states = self.reward.shape[1]
-            pair = dense.action[:, None] * states + np.arange(states, dtype=np.int32)
-            future = row_maxima(dense.scores(q_values)).reshape(pair.size, -1).sum(axis=1)
-            result = _add_at(result, pair.ravel(), future)
+            future = row_maxima(dense.scores(q_values)).reshape(dense.emission.shape).sum(axis=2)
+            result.reshape(self.reward.shape)[dense.action] += future
         return result
 
     @charged(lambda matrix, *_: work(calls=40, entries=40 * matrix.nnz))

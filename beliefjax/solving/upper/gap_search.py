@@ -31,6 +31,7 @@ from beliefjax.solving.upper.host_search import HostSearch
 from beliefjax.solving.upper.priorities import WeightedPoints
 
 if TYPE_CHECKING:
+    from beliefjax.solving.device.problem import DeviceProblem
     from beliefjax.solving.upper.device.search import DeviceSearch
 
 _GROWTH = 0.1
@@ -47,16 +48,6 @@ class BoundedPoints(NamedTuple):
     upper: Float[np.ndarray, " point"]
 
 
-def _search(
-    model: BlockModel, bounds: InitialBounds, lower: VectorSet, *, measured: bool
-) -> "HostSearch | DeviceSearch":
-    if model.device is None:
-        return HostSearch(model, bounds, lower, by_hull=measured and model.width <= MAX_HULL_STATES)
-    from beliefjax.solving.upper.device.search import DeviceSearch
-
-    return DeviceSearch(model, bounds, lower)
-
-
 class UpperBound:
     """The bound at the start, which each round lowers."""
 
@@ -67,13 +58,22 @@ class UpperBound:
         lower: VectorSet,
         *,
         measured: bool = False,
+        device: "DeviceProblem | None" = None,
     ) -> None:
         """Outcomes that stand for measurements are many, and often reveal the state.
 
         So if `measured`, the corners are nodes from the start, and each round examines more edges.
         """
         self._model, self._measured = model, measured
-        self._search = _search(model, bounds, lower, measured=measured)
+        self._search: HostSearch | DeviceSearch
+        if device is None:
+            by_hull = measured and model.width <= MAX_HULL_STATES
+            self._search = HostSearch(model, bounds, lower, by_hull=by_hull)
+        else:
+            # A solve on the host starts sooner without it.
+            from beliefjax.solving.upper.device import search
+
+            self._search = search.DeviceSearch(model, bounds, device, lower)
         if measured and model.visible_states * model.width <= _MAX_CORNERS:
             corners = model.corners()
             self._search.add(corners, np.full(corners.size, np.inf), lower, gap=None)
@@ -83,11 +83,6 @@ class UpperBound:
     def value(self) -> float:
         """The upper bound at the start."""
         return self._search.value
-
-    @property
-    def rounding(self) -> float:
-        """About how much of `value` is an allowance for the device's rounding."""
-        return self._search.rounding
 
     @property
     def size(self) -> int:

@@ -56,9 +56,6 @@ def _advance(forward: sparray, mass: np.ndarray) -> np.ndarray:
 class HostSearch:
     """The graph, with its frontier, its optimistic policy and that policy's occupancy."""
 
-    rounding = 0.0
-    """No allowance is made for rounding in float64."""
-
     def __init__(
         self, model: BlockModel, bounds: InitialBounds, lower: VectorSet, *, by_hull: bool
     ) -> None:

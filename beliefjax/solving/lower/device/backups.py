@@ -16,25 +16,24 @@ from jaxtyping import Array, Float, Int
 from beliefjax.compute.arrays import einsum, gather
 from beliefjax.compute.program_cache import donating, jit_large, jit_small
 from beliefjax.policies.controllers import NO_NODE
-from beliefjax.solving.lower.device.memory import Batch, Prefixes, Rows, assign, prefixes
-from beliefjax.solving.lower.device.search import Pages, sharded_best_vectors
-from beliefjax.solving.momdp.device_model import DeviceModel, expectations, normalised
+from beliefjax.solving.device.model import DeviceModel, Rows
+from beliefjax.solving.device.problem import DeviceProblem
+from beliefjax.solving.lower.device.memory import Batch, Prefixes, assign, prefixes
+from beliefjax.solving.lower.device.vector_set import Pages, sharded_best_vectors
 from beliefjax.solving.momdp.layout import BeliefPoints
 
 Directions = Float[Array, "width direction"]
 
 
 @jit_small
-def action_values(
-    rows: Rows, batch: Batch, model: DeviceModel, informed: Array, *, tile: int
-) -> Prefixes:
+def action_values(rows: Rows, batch: Batch, problem: DeviceProblem, *, tile: int) -> Prefixes:
     """b · r_a and b · Q_FIB(·, a). The columns are the belief's address and its visible state."""
 
     def values(columns: Array) -> Array:
         points = BeliefPoints(visible=columns[1], belief=gather(rows, columns[0]))
-        return jnp.hstack([model.rewards(points), expectations(informed, *points)])
+        return jnp.hstack([problem.model.rewards(points), problem.bounds.upper_q_values(points)])
 
-    shape = (batch.size, 2 * informed.shape[1])
+    shape = (batch.size, 2 * problem.model.reward.shape[1])
     return prefixes(batch.map(tile, values, jnp.zeros(shape, rows.dtype)))
 
 
@@ -46,25 +45,25 @@ def projections(rows: Rows, batch: Batch, directions: Directions, *, tile: int) 
     return prefixes(out)
 
 
-@donating(0)
-@jit_small
-def predict(
-    rows: Rows, batch: Batch, model: DeviceModel, smoothing: Array, *, tile: int
-) -> tuple[Rows, None]:
-    """Write (b + smoothing × uniform) T. The columns are where, b's address and block, and T."""
+@jit_large
+def best_at_points(
+    batch: Batch, rows: Rows, pages: Pages, centres: Array, *, tile: int, single: bool
+) -> Prefixes:
+    """The best node and its value. The columns are the belief's address and its visible state."""
 
-    def step(rows: Rows, _: Array, columns: Array) -> Rows:
-        destination, source, block, matrix = columns
-        beliefs = gather(rows, source) + smoothing * gather(model.uniform, block)
-        return assign(rows, destination, model.push(beliefs, matrix))
+    def search(columns: Array) -> Array:
+        points = BeliefPoints(visible=columns[1], belief=gather(rows, columns[0]))
+        found = sharded_best_vectors(points, rows, pages, centres, single=single)
+        return jnp.column_stack([found.node.astype(rows.dtype), found.value])
 
-    return batch.fold(tile, step, rows), None
+    return prefixes(batch.map(tile, search, jnp.zeros((batch.size, 2), rows.dtype)))
 
 
 @jit_large
-def best_posteriors(
+def best_at_successors(
     batch: Batch,
-    emission: Float[Array, "row width"],
+    model: DeviceModel,
+    smoothing: Array,
     directions: Directions,
     rows: Rows,
     pages: Pages,
@@ -73,18 +72,17 @@ def best_posteriors(
     tile: int,
     single: bool,
 ) -> Prefixes:
-    """For u = b * emission row: Σ u; and at u / Σ u, the best node, its value and the projections.
+    """Each edge's probability; and at its end, the best node, its value and the projections.
 
-    The columns are b's address, the emission row and the visible state.
+    The columns are the parent's address and visible state, and the branch.
     """
 
     def search(columns: Array) -> Array:
-        address, emission_row, visible = columns
-        posterior, probability = normalised(gather(rows, address) * gather(emission, emission_row))
-        points = BeliefPoints(visible=visible, belief=posterior)
-        found = sharded_best_vectors(points, rows, pages, centres, single=single)
+        address, visible, branch = columns
+        ends, probability = model.update(rows, BeliefPoints(visible, address), branch, smoothing)
+        found = sharded_best_vectors(ends, rows, pages, centres, single=single)
         scalars = [probability, found.node.astype(rows.dtype), found.value]
-        return jnp.column_stack([*scalars, _projected(posterior, directions)])
+        return jnp.column_stack([*scalars, _projected(ends.belief, directions)])
 
     shape = (batch.size, 3 + directions.shape[1])
     return prefixes(batch.map(tile, search, jnp.zeros(shape, rows.dtype)))
@@ -93,14 +91,20 @@ def best_posteriors(
 @donating(0)
 @jit_large
 def back_up_nodes(rows: Rows, batch: Batch, model: DeviceModel, *, tile: int) -> tuple[Rows, None]:
-    """Write r_a + γ Σ_z M_az α_next(z). The columns are where, and those of `future_values`."""
+    """Write `node_values`. The columns are where, and then those of `future_values`."""
 
     def step(rows: Rows, _: Array, columns: Array) -> Rows:
-        destination, visible, action = columns[:3]
-        reward = gather(model.reward, model.block(visible), action)
-        return assign(rows, destination, reward + future_values(model, rows, columns[1:]))
+        return assign(rows, columns[0], node_values(model, rows, columns[1:]))
 
     return batch.fold(tile, step, rows), None
+
+
+def node_values(
+    model: DeviceModel, vectors: Rows, nodes: Int[Array, "2+slot node"]
+) -> Float[Array, "node width"]:
+    """r_a + γ Σ_z M_az α_next(z), for nodes as `future_values` takes them."""
+    reward = gather(model.reward, model.block(nodes[0]), nodes[1])
+    return reward + future_values(model, vectors, nodes)
 
 
 def future_values(

@@ -14,12 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from beliefjax.compute.arrays import gather
+from beliefjax.compute.arrays import gather, max_or_nan
 from beliefjax.compute.program_cache import donating, jit_large, jit_small
 from beliefjax.solving.budget import active_budget
+from beliefjax.solving.device.model import DeviceModel
 from beliefjax.solving.lower.device.backups import future_values
 from beliefjax.solving.lower.device.memory import Batch
-from beliefjax.solving.momdp.device_model import DeviceModel
 from beliefjax.solving.numerics.fixed_points import shortfall
 
 Values = Float[Array, "node width"]
@@ -141,7 +141,7 @@ def _sweep(
     done, values, residual = jax.lax.while_loop(goes_on, sweep, start)
     figures = [
         done.astype(values.dtype),
-        jnp.abs(residual).max(),
+        max_or_nan(jnp.abs(residual)),
         residual.min(),
         resolution(values),
     ]

@@ -19,9 +19,9 @@ from beliefjax.compute.arrays import NDArray, gather
 from beliefjax.compute.profile import profile
 from beliefjax.compute.program_cache import Compiled, donating, jit_small
 from beliefjax.solving.budget import LimitReached, reserve, signals_deferred
-from beliefjax.solving.momdp.device_model import device_float, to_device
+from beliefjax.solving.device.model import Rows, device_float, to_device
+from beliefjax.solving.device.queues import indices
 
-Rows = Float[Array, "address width"]
 Addresses = Int[np.ndarray, " row"]
 Prefixes = tuple[Array, ...]
 
@@ -29,6 +29,8 @@ BATCH = 4096
 """The most rows in one call of a kernel."""
 TILE = 256
 """The most rows that a kernel works on at once."""
+SPARE = 0
+"""The address of a row that padding writes to, and that nothing reads."""
 
 _FIRST_BYTES, _MOST_FIRST_ROWS = 2**28, 2**17
 _QUADRUPLED_BYTES = 2**30
@@ -48,6 +50,13 @@ class Batch(NamedTuple):
         table[:, count:] = table[:, count - 1, None]
         table[:, size] = count
         return Batch(table)  # type: ignore[arg-type]
+
+    @staticmethod
+    def of_leading(used: Int[Array, ""], tile: int, *columns: Array) -> "Batch":
+        """Under jit: the first `used` rows of the columns, with room for all in whole tiles."""
+        size = -(-len(columns[0]) // tile) * tile
+        table = jnp.stack(columns)[:, jnp.minimum(indices(size + 1), used - 1).clip(0)]
+        return Batch(table.at[:, size].set(used))
 
     @property
     def size(self) -> int:
@@ -116,15 +125,12 @@ class RowMemory:
     """The array, and which of its rows are free."""
 
     rows: Rows
-    scratch: Addresses
-    """Rows for any kernel to pass to the next. There are as many as in a batch."""
 
     def __init__(self, width: int) -> None:
         self._row_bytes = width * np.dtype(device_float()).itemsize
         fitting = 1 << max(_FIRST_BYTES // self._row_bytes, 4).bit_length() - 1
         capacity = min(fitting, _MOST_FIRST_ROWS)
         self.batch = min(BATCH, capacity // 4)
-        self.scratch = np.arange(self.batch)
         self._reserve(capacity)
         self.rows = _enlarged(to_device(np.zeros((1, width))), capacity=capacity)
         self.keep_only()
@@ -132,7 +138,7 @@ class RowMemory:
     def keep_only(self, *kept: Addresses) -> None:
         """Free every other row."""
         is_free = np.ones(len(self.rows), bool)
-        for addresses in (self.scratch, *kept):
+        for addresses in (SPARE, *kept):
             is_free[addresses] = False
         self._free = np.flatnonzero(is_free)
 

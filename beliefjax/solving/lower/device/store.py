@@ -14,12 +14,15 @@ from jaxtyping import Array, Float
 from beliefjax.compute.ragged import groups, hash_rows
 from beliefjax.policies.controllers import NO_NODE
 from beliefjax.solving.budget import active_budget, charged, reserve, uncharged, work
+from beliefjax.solving.device.model import device_float, to_device
+from beliefjax.solving.device.problem import DeviceProblem
 from beliefjax.solving.initial_bounds import InitialBounds
 from beliefjax.solving.lower.alpha_vectors import BestNodes
 from beliefjax.solving.lower.controller import Controller
 from beliefjax.solving.lower.device import backups
 from beliefjax.solving.lower.device.evaluation import System, evaluate_from_below
 from beliefjax.solving.lower.device.memory import (
+    SPARE,
     Addresses,
     Batch,
     Prefixes,
@@ -27,19 +30,24 @@ from beliefjax.solving.lower.device.memory import (
     collected,
     spans,
 )
-from beliefjax.solving.lower.device.search import DeviceVectorSet, tile_size
+from beliefjax.solving.lower.device.trial_backups import Sizes, back_up_layers, in_layers
 from beliefjax.solving.lower.device.trials import DeviceTrialSampler
+from beliefjax.solving.lower.device.vector_set import DeviceVectorSet, tile_size
 from beliefjax.solving.lower.evaluation import split_edges
 from beliefjax.solving.lower.fast.successors import SuccessorValues
 from beliefjax.solving.lower.store import SMOOTHING, ByAction
 from beliefjax.solving.momdp.block_model import BlockModel, Edges
-from beliefjax.solving.momdp.device_model import device_float, to_device
 from beliefjax.solving.momdp.layout import BeliefPoints
 from beliefjax.solving.numerics.kernels import capacity
 
 _FLOAT32_KEY_DIRECTIONS, _FLOAT32_KEY_RESOLUTION = 4, 2.0**-15
 _MAX_ENTRIES_PER_BATCH = 2**18
 """Of a table that has a column for each action or edge."""
+_LAYER, _WIDE_LAYER = 32, 256
+"""The number of trials that are backed up at once: more, if they would fill several wide layers."""
+_CALLS_PER_LAYER = 200
+_LAUNCH_SECONDS = 1.0
+"""The most nominal work of backups along trials between two checks of the limits."""
 _QUADRUPLED_ENTRIES = 2**21
 """Up to this size, the arrays of an evaluation grow fourfold, and then twofold."""
 
@@ -48,10 +56,14 @@ class DeviceStore:
     """See `Store`."""
 
     def __init__(
-        self, model: BlockModel, bounds: InitialBounds, rng: np.random.Generator, exploration: float
+        self,
+        model: BlockModel,
+        bounds: InitialBounds,
+        device: DeviceProblem,
+        rng: np.random.Generator,
+        exploration: float,
     ) -> None:
-        assert model.device is not None
-        self.model, self.bounds, self._device = model, bounds, model.device
+        self.model, self.bounds, self._device = model, bounds, device
         self.is_float64 = device_float() is np.float64
         self._memory, self._tile = RowMemory(model.width), tile_size(model.blocks)
         self._roots = self._memory.put(model.roots.belief)
@@ -60,16 +72,17 @@ class DeviceStore:
         if not self.is_float64:
             shape = (model.width, _FLOAT32_KEY_DIRECTIONS)
             directions = np.random.default_rng(0).normal(size=shape) / _FLOAT32_KEY_RESOLUTION
-        tables = (directions, bounds.informed.swapaxes(1, 2), bounds.worst, bounds.corners)
-        self._directions, self._informed, self._worst, self._centres = to_device(tables)
+        self._directions, self._centres = to_device((directions, bounds.corners))
         self._zero, self._smoothing = to_device((0.0, SMOOTHING))
         # How far under the centres the best vectors lie, but for the gap.
         at_roots = (bounds.corners[model.roots.visible] * model.roots.belief).sum(axis=1)
         self._typical_score = (at_roots - bounds.upper(model.roots)).max()
         self._single = bool(max(-bounds.worst.min(), bounds.corners.max()) < 1e20)
         self._trials = DeviceTrialSampler(
-            model, self._informed, self._memory, self._roots, rng, exploration
+            model, device, self._memory, self._roots, rng, exploration
         )
+        self._moves_per_branch = (model.branches.move.max() + 1) / len(model.branches.move)
+        self._latest: DeviceVectorSet | None = None
 
     def put(self, rows: np.ndarray) -> Addresses:
         return self._memory.put(rows)
@@ -78,29 +91,35 @@ class DeviceStore:
         return self._memory.get(stored)
 
     def keep_only(self, *stored: Addresses) -> None:
+        if self._latest is not None:
+            stored = (*stored, self._latest.values)
         self._memory.keep_only(self._roots, self._trials.addresses, *stored)
 
     def vector_set(self, controller: Controller, precision: float) -> DeviceVectorSet:
         """Float32 chooses until it is too coarse, and never after, so that few programs compile."""
         if self.is_float64 and precision <= 1e-6 * self._typical_score:
             self._single = False
-        return DeviceVectorSet(self._memory, self._centres, controller, single=self._single)
+        # A vector never changes while its address is kept, so the same addresses need no new index.
+        if self._latest is None or not np.array_equal(self._latest.values, controller.values):
+            self._latest = DeviceVectorSet(self._memory, self._centres, controller)
+        self._latest.single = self._single
+        return self._latest
 
     def best(self, vectors: DeviceVectorSet, points: BeliefPoints) -> BestNodes:
-        order = np.argsort(points.visible, kind="stable")
-        ones = np.full(points.size, len(self.model.factors.emission))
-        columns = (points.belief[order], ones, points.visible[order])
-        results = [self._search(vectors, batch) for batch in self._batches(*columns)]
+        order, static = np.argsort(points.visible, kind="stable"), self._static(vectors)
+        results = [
+            backups.best_at_points(batch, *vectors.tables, **static)
+            for batch in self._batches(points.belief[order], points.visible[order])
+        ]
         active_budget().charge(vectors.search_cost(points.visible))
-        mass, node, value = _unsorted(results, order)[:, :3].T
-        return BestNodes(node=node.astype(int), value=mass * value)
+        node, value = _unsorted(results, order).T
+        return BestNodes(node=node.astype(int), value=value)
 
     def start(self, controller: Controller) -> tuple[np.ndarray, float]:
-        roots = self.model.roots._replace(belief=self._roots)
-        candidates = np.flatnonzero(np.isin(controller.visible, roots.visible))
         with uncharged():
-            best = self.best(self.vector_set(controller.take(candidates), np.inf), roots)
-        return candidates[best.node], float(self.model.root_probabilities @ best.value)
+            roots = self.model.roots._replace(belief=self._roots)
+            best = self.best(self.vector_set(controller, np.inf), roots)
+        return best.node, float(self.model.root_probabilities @ best.value)
 
     @charged(lambda _, self, points: work(calls=10, entries=points.size * self.model.width))
     def keys(self, points: BeliefPoints) -> np.ndarray:
@@ -112,9 +131,9 @@ class DeviceStore:
 
     @charged(lambda q, self, _: work(calls=20, products=8 * q[0].size * (self.model.width + 50)))
     def action_values(self, points: BeliefPoints) -> tuple[ByAction, ByAction]:
-        tables, actions = (self._device, self._informed), self.model.actions
+        actions = self.model.actions
         results = [
-            backups.action_values(self._memory.rows, batch, *tables, tile=self._tile)
+            backups.action_values(self._memory.rows, batch, self._device, tile=self._tile)
             for batch in self._batches(points.belief, points.visible, outputs=2 * actions)
         ]
         values = collected(results, points.size)
@@ -137,10 +156,22 @@ class DeviceStore:
     ) -> np.ndarray:
         return self._search_successors(vectors, points, edges, self._smoothing)[1][:, 1].astype(int)
 
-    def back_up(self, nodes: Controller, vectors: DeviceVectorSet) -> Addresses:
-        addresses = self._memory.allocate(nodes.size)
-        self._write_backups(addresses, nodes.redirected(vectors.values))
-        return addresses
+    def back_up_trials(
+        self, vectors: DeviceVectorSet, steps: list[BeliefPoints], least_gain: float
+    ) -> list[Controller]:
+        """The steps are one compiled loop, which is cut only so that a limit can stop it."""
+        model, memory, step_sizes = self.model, self._memory, [step.size for step in steps]
+        layer = min(_WIDE_LAYER if max(step_sizes) > 2 * _WIDE_LAYER else _LAYER, memory.batch)
+        block_branches = int(np.bincount(model.branches.source).max())
+        sizes = Sizes(layer, self._tile, model.most_branches, block_branches)
+        point, is_real = in_layers(step_sizes, layer)
+        points = BeliefPoints.concatenate(*steps).take(point)
+        cost = self._edge_cost(vectors, points.visible[is_real].repeat(block_branches))
+        layers = np.clip(_LAUNCH_SECONDS / cost * points.size // layer, 1, memory.batch // layer)
+        return [
+            self._back_up_layers(vectors, points.take(span), is_real[span], least_gain, sizes)
+            for span in spans(points.size, int(layers) * layer)
+        ]
 
     def evaluate(
         self, controller: Controller, error: float, fixed: int, layers: list[slice] | None
@@ -172,50 +203,76 @@ class DeviceStore:
         for span in spans(len(columns[0]), size):
             yield Batch.of(size, *(column[span] for column in columns))
 
-    def _search(self, vectors: DeviceVectorSet, batch: Batch) -> Prefixes:
-        tables = (self._device.emission, self._directions, *vectors.tables)
-        return backups.best_posteriors(batch, *tables, tile=self._tile, single=vectors.single)
+    def _static(self, vectors: DeviceVectorSet) -> dict[str, int]:
+        return {"tile": self._tile, "single": vectors.single}
+
+    def _back_up_layers(
+        self,
+        vectors: DeviceVectorSet,
+        points: BeliefPoints,
+        is_real: np.ndarray,
+        least_gain: float,
+        sizes: Sizes,
+    ) -> Controller:
+        """One launch, and the nodes that it has added to `vectors`."""
+        memory, count = self._memory, np.count_nonzero(is_real)
+        addresses = np.full(points.size, SPARE)
+        addresses[is_real] = memory.allocate(count)
+        vectors.make_room(count)
+        batch = Batch.of(memory.batch, points.belief, points.visible, addresses)
+        arguments = (
+            vectors.pages,
+            vectors.centres,
+            self._device,
+            batch,
+            device_float()(least_gain),
+        )
+        vectors.pages, result = memory.write(
+            back_up_layers, *arguments, sizes=sizes, single=vectors.single
+        )
+        found = collected([result], points.size).astype(int)
+        is_new, edge_counts, action = found[:, :3].T
+        nodes = Controller(
+            visible=points.visible,
+            action=action,
+            next_node=found[:, 3:],
+            values=addresses,
+            witness=points.belief,
+        ).take(is_new > 0)
+        vectors.record(nodes)
+        searched = points.visible.repeat(edge_counts + is_real)
+        steering = work(calls=_CALLS_PER_LAYER * (points.size // sizes.layer))
+        active_budget().charge(
+            self._edge_cost(vectors, searched) + self._backup_cost(nodes) + steering
+        )
+        return nodes
 
     def _search_successors(
         self, vectors: DeviceVectorSet, points: BeliefPoints, edges: Edges, smoothing: Array
     ) -> tuple[np.ndarray, Float[np.ndarray, "edge 3+direction"]]:
-        """Each edge's next visible state, and what `best_posteriors` finds there."""
-        model, memory, branches = self.model, self._memory, self.model.branches
+        """Each edge's next visible state, and what `best_at_successors` finds there."""
+        model, size, branches = self.model, self._memory.batch, self.model.branches
         visible = model.next_visible(points.visible[edges.parent], edges.branch)
         if not edges.size:
             return visible, np.zeros((0, 3 + self._directions.shape[1]))
         matrices = branches.matrix[edges.branch]
         order = np.argsort(visible * (matrices.max() + 1) + matrices, kind="stable")
-        results = []
-        for span in spans(edges.size, memory.batch):
-            rows = order[span]
-            # Edges with the same parent and transition matrix share one prediction.
-            pair_keys = matrices[rows] * points.size + edges.parent[rows]
-            pair_keys, pair = np.unique(pair_keys, return_inverse=True)
-            matrix, parent = np.divmod(pair_keys, points.size)
-            source = (points.belief[parent], points.visible[parent] % model.blocks, matrix)
-            batch = Batch.of(memory.batch, memory.scratch[: len(parent)], *source)
-            memory.write(backups.predict, batch, self._device, smoothing, tile=self._tile)
-
-            columns = (
-                memory.scratch[pair],
-                branches.emission_row[edges.branch[rows]],
-                visible[rows],
-            )
-            results.append(self._search(vectors, Batch.of(memory.batch, *columns)))
-            cost = work(calls=25, entries=len(rows) * (2 * model.width + 60))
-            cost += self._transition_cost(len(parent)) + vectors.search_cost(visible[rows])
+        tables, results = (self._device.model, smoothing, self._directions, *vectors.tables), []
+        for span in spans(edges.size, size):
+            parent, branch = edges.take(order[span])
+            batch = Batch.of(size, points.belief[parent], points.visible[parent], branch)
+            results.append(backups.best_at_successors(batch, *tables, **self._static(vectors)))
             # The device runs only a few batches ahead, so that a limit can stop it.
             if len(results) > 2:
                 results[-3][0].block_until_ready()
-            active_budget().charge(cost)
+            active_budget().charge(self._edge_cost(vectors, visible[order[span]]))
         return visible, _unsorted(results, order)
 
     def _write_backups(self, addresses: Addresses, nodes: Controller) -> None:
         """The nodes' edges lead to addresses."""
         order = self._alike_together(nodes)
         for batch in self._batches(addresses[order], *_node_columns(nodes.take(order))):
-            self._memory.write(backups.back_up_nodes, batch, self._device, tile=self._tile)
+            self._memory.write(backups.back_up_nodes, batch, self._device.model, tile=self._tile)
         active_budget().charge(self._backup_cost(nodes))
 
     def _solve(self, nodes: Controller, addresses: Addresses, error: float) -> None:
@@ -230,9 +287,9 @@ class DeviceStore:
         # With few edges for each node there are few cycles, and plain sweeps usually finish.
         sweeps = 4 if np.count_nonzero(nodes.next_node != NO_NODE) > 5 * nodes.size else 40
         solved = evaluate_from_below(
-            System(model=self._device, nodes=table, constant=memory.gather(addresses, size)),
+            System(model=self._device.model, nodes=table, constant=memory.gather(addresses, size)),
             memory.gather(nodes.values, size),
-            self._worst,
+            self._device.bounds.worst,
             discount=model.discount,
             error=error,
             sweeps=sweeps,
@@ -247,7 +304,14 @@ class DeviceStore:
         matrix = model.branches.matrix[model.first_branch(nodes.visible, nodes.action)]
         return np.lexsort((matrix, model.branch_count(nodes.visible, nodes.action)))
 
-    def _transition_cost(self, rows: int) -> float:
+    def _edge_cost(self, vectors: DeviceVectorSet, visible: np.ndarray) -> float:
+        """That of the posteriors of edges that end at these visible states, and of their search."""
+        count = len(visible)
+        posteriors = work(calls=25, entries=count * (2 * self.model.width + 60))
+        predictions = self._transition_cost(count * self._moves_per_branch)
+        return posteriors + predictions + vectors.search_cost(visible)
+
+    def _transition_cost(self, rows: float) -> float:
         width, is_dense = self.model.width, isinstance(self.model.factors.forward, np.ndarray)
         return work(entries=2 * rows * width, products=4 * is_dense * rows * width**2)
 

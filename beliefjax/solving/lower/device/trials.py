@@ -15,11 +15,12 @@ from jaxtyping import Array, Bool, Float, Int
 from beliefjax.compute.arrays import gather
 from beliefjax.compute.program_cache import donating, jit_large
 from beliefjax.solving.budget import active_budget, work
-from beliefjax.solving.lower.device.memory import Addresses, RowMemory, Rows, assign, spans
-from beliefjax.solving.lower.device.search import DeviceVectorSet, Pages, best_vectors
+from beliefjax.solving.device.model import DeviceModel, Rows, normalised, to_device
+from beliefjax.solving.device.problem import DeviceProblem
+from beliefjax.solving.lower.device.memory import SPARE, Addresses, RowMemory, assign, spans
+from beliefjax.solving.lower.device.vector_set import DeviceVectorSet, Pages, best_vectors
 from beliefjax.solving.lower.trials import Advice, Draws, decide, draw_starts, steps_and_trials
 from beliefjax.solving.momdp.block_model import BlockModel
-from beliefjax.solving.momdp.device_model import DeviceModel, expectations, normalised, to_device
 from beliefjax.solving.momdp.layout import BeliefPoints
 
 _TRIALS = 32
@@ -59,13 +60,13 @@ class DeviceTrialSampler:
     def __init__(
         self,
         model: BlockModel,
-        informed: Float[Array, "visible action width"],
+        device: DeviceProblem,
         memory: RowMemory,
         roots: Addresses,
         rng: np.random.Generator,
         exploration: float,
     ) -> None:
-        self._model, self._informed, self._memory, self._roots = model, informed, memory, roots
+        self._model, self._device, self._memory, self._roots = model, device, memory, roots
         self._rng, self._exploration = rng, exploration
         self._unfinished = np.zeros((len(_Trials._fields), 0), int)
 
@@ -106,10 +107,10 @@ class DeviceTrialSampler:
             draws=Draws.of(model, rng, self._exploration, *shape),
             outcome_draw=rng.random(shape),
             fresh=_Trials(visible=visible, address=self._roots[root], heuristic=heuristic),
-            destination=np.pad(destination, padding, constant_values=memory.scratch[0]),
+            destination=np.pad(destination, padding, constant_values=SPARE),
         )
         inputs = to_device((np.pad(first, padding, constant_values=_ENDED), prepared, closed_gap))
-        tables = (model.device, self._informed, *vectors.tables[1:])
+        tables = (self._device, vectors.pages, vectors.centres)
         return memory.write(_run_trials, *tables, *inputs, single=vectors.single)
 
 
@@ -117,8 +118,7 @@ class DeviceTrialSampler:
 @jit_large
 def _run_trials(
     rows: Rows,
-    model: DeviceModel,
-    informed: Float[Array, "visible action width"],
+    problem: DeviceProblem,
     pages: Pages,
     centres: Array,
     first: Int[Array, "3 trial"],
@@ -128,6 +128,7 @@ def _run_trials(
     single: bool,
 ) -> tuple[Rows, Int[Array, "step+1 3 trial"]]:
     """The trials at each step, and after the last."""
+    model, informed = problem.model, problem.bounds.informed
 
     def advance(state: tuple[Rows, Array], step: _Step) -> tuple[tuple[Rows, Array], Array]:
         rows, present = state
@@ -145,7 +146,7 @@ def _run_trials(
         advice = Advice(
             lower=found.value,
             lower_action=found.action,
-            q_upper=expectations(informed, *points),
+            q_upper=problem.bounds.upper_q_values(points),
             q_upper_in_state=lambda state: gather(
                 informed, visible[:, None], actions, state[:, None]
             ),

@@ -2,12 +2,8 @@
 
 search         launches the kernels, and reads back a few scalars
 tables         the graph, in arrays of fixed capacity
-rounding       the allowances that keep every stored value a true bound, in float32 too
-queues         choosing rows of a table, and taking them a chunk at a time
 matching       finding the node that a belief already is
 interpolation  LP interpolation
 expansion      the kernels that examine edges and add nodes
 fixed_point    the graph's optimal value, and the optimistic policy's occupancy
-initial_values the iterations of the initial bounds
-matrices       SciPy's matrices on the device
 """

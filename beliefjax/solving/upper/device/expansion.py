@@ -12,18 +12,17 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from beliefjax.compute.arrays import gather, maximum
 from beliefjax.compute.program_cache import donating, jit_small
-from beliefjax.solving.momdp.device_model import DeviceModel, expectations, normalised
+from beliefjax.solving.device.model import DeviceModel, expectations
+from beliefjax.solving.device.queues import Queue, indices, ranks
 from beliefjax.solving.momdp.layout import BeliefPoints
 from beliefjax.solving.upper.device.fixed_point import q_values
 from beliefjax.solving.upper.device.interpolation import PointIndex, Terms, interpolation_terms
 from beliefjax.solving.upper.device.matching import Match, belief_keys, compare, first_with_key
-from beliefjax.solving.upper.device.queues import Queue, ranks, rows_from
 from beliefjax.solving.upper.device.tables import (
     Graph,
     GraphEdges,
+    GraphProblem,
     Nodes,
-    Problem,
-    indices,
     interpolate,
     with_rows,
 )
@@ -31,8 +30,6 @@ from beliefjax.solving.upper.lp_interpolation import CANDIDATES
 from beliefjax.solving.upper.priorities import estimated_gaps, interpolation_gaps, optimistic_policy
 
 NO_EDGE = -1
-_TILES = 4
-"""A chunk's distinct predictions are computed in so many parts, of which only some are needed."""
 
 
 class Chunk(NamedTuple):
@@ -74,37 +71,19 @@ def next_ends(
     rows, real, first = queue.pop(size)
     matrix = gather(model.branches.matrix, gather(graph.edges.branch, rows))
     # Edges that share a transition matrix and a node come together, and the padding comes last.
-    _, matrix, rows, real = jax.lax.sort((~real, matrix, rows, real), num_keys=3)
+    _, _, rows, real = jax.lax.sort((~real, matrix, rows, real), num_keys=3)
     edges = jax.tree.map(lambda column: gather(column, rows), graph.edges)
 
-    predicted = _predictions(model, graph.nodes.belief, edges.node, matrix)
-    belief, probability = normalised(predicted * model.likelihoods(edges.branch) * real[:, None])
-    visible = model.next_visible(gather(graph.nodes.visible, edges.node), edges.branch)
+    parents = BeliefPoints(visible=gather(graph.nodes.visible, edges.node), belief=edges.node)
+    ends, probability = model.update(graph.nodes.belief, parents, edges.branch)
     chunk = Chunk(
         row=rows,
         real=real,
-        points=BeliefPoints(visible=jnp.where(real, visible, 0), belief=belief),
-        weight=model.discount * probability,
+        points=BeliefPoints(visible=ends.visible * real, belief=ends.belief * real[:, None]),
+        weight=model.discount * probability * real,
         upper=edges.upper(graph.nodes.upper),
     )
     return chunk, first
-
-
-def _predictions(model: DeviceModel, beliefs: Array, node: Array, matrix: Array) -> Array:
-    """beliefs[node] @ (that matrix), computed once for each run of equal pairs."""
-    is_first = (
-        (indices(len(node)) == 0) | (node != jnp.roll(node, 1)) | (matrix != jnp.roll(matrix, 1))
-    )
-    distinct, size = Queue.of(is_first), len(node) // _TILES
-
-    def push_tile(tile: Array, predicted: Array) -> Array:
-        rows = rows_from(distinct.rows, tile * size, size)
-        pushed = model.push(gather(beliefs, gather(node, rows)), gather(matrix, rows))
-        return jax.lax.dynamic_update_slice_in_dim(predicted, pushed, tile * size, 0)
-
-    empty = jnp.zeros((len(node), beliefs.shape[1]), beliefs.dtype)
-    predicted = jax.lax.fori_loop(jnp.int32(0), (distinct.end + size - 1) // size, push_tile, empty)
-    return gather(predicted, ranks(is_first))
 
 
 @donating(0)
@@ -150,7 +129,11 @@ def _with_frontier(
 @donating(2)
 @jit_small
 def tighten(
-    problem: Problem, index: PointIndex, graph: Graph, ends: Chunk, lower: Float[Array, " point"]
+    problem: GraphProblem,
+    index: PointIndex,
+    graph: Graph,
+    ends: Chunk,
+    lower: Float[Array, " point"],
 ) -> Graph:
     """Look for a better bound on a chunk of edges, and record their lower bounds."""
     nodes, points = graph.nodes, ends.points
@@ -180,7 +163,7 @@ def _terms_of_match(node: Int[Array, " row"], match: Match) -> Terms:
 
 
 def _with_terms(
-    problem: Problem, edges: GraphEdges, ends: Chunk, chosen: Array, terms: Terms, exact: Array
+    problem: GraphProblem, edges: GraphEdges, ends: Chunk, chosen: Array, terms: Terms, exact: Array
 ) -> GraphEdges:
     """An edge's weight is written with its terms, since both come from one rounded posterior."""
     return with_rows(
@@ -198,7 +181,7 @@ def _with_terms(
 @donating(1)
 @jit_small
 def add_nodes(
-    problem: Problem,
+    problem: GraphProblem,
     graph: Graph,
     ends: Chunk,
     lower: Float[Array, " point"],
@@ -249,7 +232,9 @@ def add_nodes(
     return _with_edges_of(problem, graph, node, points, promising & is_new[:, None])
 
 
-def _earlier_twins(problem: Problem, graph: Graph, ends: Chunk, key: Array) -> tuple[Array, Match]:
+def _earlier_twins(
+    problem: GraphProblem, graph: Graph, ends: Chunk, key: Array
+) -> tuple[Array, Match]:
     """The node, or the earlier point, that each point equals. Points are numbered after nodes."""
     nodes, capacity = graph.nodes, len(graph.nodes.upper)
     in_use = jnp.concatenate([graph.is_node, ends.real])
@@ -264,21 +249,19 @@ def _earlier_twins(problem: Problem, graph: Graph, ends: Chunk, key: Array) -> t
 
 
 def _with_edges_of(
-    problem: Problem,
+    problem: GraphProblem,
     graph: Graph,
     node: Int[Array, " point"],
     points: BeliefPoints,
     chosen: Bool[Array, "point action"],
 ) -> Graph:
     """The graph with an edge for each possible outcome of the chosen actions of these nodes."""
-    model, visible = problem.model, points.visible[:, None]
+    model = problem.model
     probability = expectations(
         problem.branch_probability, model.block(points.visible), points.belief
     )
-    # A slot past the block's last branch has no probability.
-    possible = (probability >= jnp.finfo(probability.dtype).tiny) & (visible < model.first_final)
-    slots = indices(probability.shape[1])
-    branch = jnp.where(possible, model.first_branch(visible, jnp.int32(0)) + slots, 0)
+    branch, exists = model.all_branches(points.visible, probability.shape[1])
+    possible = exists & (probability >= jnp.finfo(probability.dtype).tiny)
     action = gather(model.branches.action, branch)
     wanted = (possible & gather(chosen, indices(len(node))[:, None], action)).ravel()
 
@@ -287,7 +270,7 @@ def _with_edges_of(
         graph.edges,
         graph.edge_count + place,
         wanted,
-        node=node.repeat(len(slots)),
+        node=node.repeat(branch.shape[1]),
         branch=branch.ravel(),
         action=action.ravel(),
         weight=model.discount * probability.ravel(),

@@ -11,10 +11,10 @@ import jax.numpy as jnp
 from jax.scipy.sparse.linalg import bicgstab
 from jaxtyping import Array, Bool, Float, Int
 
-from beliefjax.compute.arrays import gather, maximum, scatter_add
+from beliefjax.compute.arrays import gather, max_or_nan, maximum, scatter_add
 from beliefjax.compute.program_cache import donating, jit_small
-from beliefjax.solving.upper.device.queues import Queue, fold_pages
-from beliefjax.solving.upper.device.tables import Graph, GraphEdges, Problem, indices, interpolate
+from beliefjax.solving.device.queues import Queue, fold_pages, indices
+from beliefjax.solving.upper.device.tables import Graph, GraphEdges, GraphProblem, interpolate
 from beliefjax.solving.upper.priorities import optimistic_policy
 
 ByNode = Float[Array, " node"]
@@ -31,9 +31,6 @@ class SolveReport(NamedTuple):
     converged: Bool[Array, ""]
     sweeps: Int[Array, ""]
     occupancy_steps: Int[Array, ""]
-    total_occupancy: Float[Array, ""]
-    last_arrivals: Float[Array, ""]
-    """The mass that the last of those steps added."""
 
 
 class _Iteration(NamedTuple):
@@ -82,7 +79,7 @@ def solve_graph(
 
     policy = optimistic_policy(q_upper, nodes.lower).T
     start_mass = jnp.zeros_like(upper).at[:roots].set(root_probabilities)
-    occupancy, arrivals, steps = _discounted_occupancy(graph.edges, policy, start_mass, most_steps)
+    occupancy, steps = _discounted_occupancy(graph.edges, policy, start_mass, most_steps)
     nodes = nodes._replace(
         upper=upper, policy=policy, occupancy=occupancy, priority=occupancy * (upper - nodes.lower)
     )
@@ -91,8 +88,6 @@ def solve_graph(
         converged=change <= tolerance,
         sweeps=sweeps,
         occupancy_steps=steps,
-        total_occupancy=occupancy.sum(),
-        last_arrivals=arrivals.sum(),
     )
     return graph._replace(nodes=nodes), report
 
@@ -119,8 +114,8 @@ def _markov_chain(edges: GraphEdges, policy: Float[Array, "node action"]) -> tup
 
 def _discounted_occupancy(
     edges: GraphEdges, policy: Float[Array, "node action"], start: ByNode, most_steps: Array
-) -> tuple[ByNode, ByNode, Int[Array, ""]]:
-    """Σ_t start (γ P_π)^t, until a step adds little at any node; its last term; and that t."""
+) -> tuple[ByNode, Int[Array, ""]]:
+    """Σ_t start (γ P_π)^t, until a step adds little at any node; and that t."""
     chain, size = _markov_chain(edges, policy)
 
     def advance(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -137,12 +132,13 @@ def _discounted_occupancy(
         occupancy, mass, steps = state
         return (mass > _OCCUPANCY_TOLERANCE * occupancy).any() & (steps < most_steps)
 
-    return jax.lax.while_loop(unfinished, advance, (start, start, jnp.int32(0)))
+    occupancy, _, steps = jax.lax.while_loop(unfinished, advance, (start, start, jnp.int32(0)))
+    return occupancy, steps
 
 
 @donating(1)
 @jit_small
-def iterate_policies(problem: Problem, graph: Graph, tolerance: Float[Array, ""]) -> Graph:
+def iterate_policies(problem: GraphProblem, graph: Graph, tolerance: Float[Array, ""]) -> Graph:
     """Lower the bounds by policy iteration, with each policy evaluated only roughly."""
     nodes, allowances = graph.nodes, problem.allowances
 
@@ -163,7 +159,7 @@ def iterate_policies(problem: Problem, graph: Graph, tolerance: Float[Array, ""]
     image = maximum(q_values(graph, values))
     # The weights are rounded, so they may add up to a little more than the discount.
     modulus = problem.model.discount * (1 + 2 * allowances.point / allowances.lipschitz)
-    shift = (image - values).max().clip(0) / (1 - modulus) + allowances.edge
+    shift = max_or_nan(image - values).clip(0) / (1 - modulus) + allowances.edge
     is_proved = (modulus < 1) & (image + shift < nodes.upper)
     return graph._replace(
         nodes=nodes._replace(upper=jnp.where(is_proved, image + shift, nodes.upper))
@@ -180,4 +176,4 @@ def _evaluate(chain: _Chain, reward: ByNode) -> ByNode:
     scale = jnp.abs(reward).max()
     guess = 0.1 * scale * jnp.cos(indices(len(reward)).astype(reward.dtype))
     solution, _ = bicgstab(left_side, reward, guess, tol=1e-4, maxiter=_MAX_KRYLOV_ITERATIONS)
-    return jnp.where(jnp.abs(left_side(solution) - reward).max() < scale, solution, reward)
+    return jnp.where(max_or_nan(jnp.abs(left_side(solution) - reward)) < scale, solution, reward)

@@ -8,10 +8,11 @@ from jaxtyping import Array, Float, Int
 
 from beliefjax.compute.arrays import einsum, gather
 from beliefjax.compute.program_cache import jit_small
+from beliefjax.solving.device.problem import DeviceBounds
+from beliefjax.solving.device.queues import indices, rows_from
 from beliefjax.solving.momdp.layout import BeliefPoints
 from beliefjax.solving.upper import lp_interpolation as lp
-from beliefjax.solving.upper.device.queues import rows_from
-from beliefjax.solving.upper.device.tables import DeviceBounds, Nodes, indices
+from beliefjax.solving.upper.device.tables import Nodes
 
 _PAGES = 16
 """The points are compared with the queries in so many parts, of which only some are needed."""

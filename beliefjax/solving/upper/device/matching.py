@@ -11,8 +11,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from beliefjax.compute.arrays import einsum, gather
+from beliefjax.solving.device.queues import indices
 from beliefjax.solving.momdp.layout import BeliefPoints
-from beliefjax.solving.upper.device.tables import Problem, indices
+from beliefjax.solving.upper.device.tables import GraphProblem
 
 _RESOLUTIONS = {"float32": 2.0**-18, "float64": 2.0**-42}
 _MULTIPLIERS = np.array([0x85EBCA6B, 0xC2B2AE35], np.uint32)
@@ -26,7 +27,7 @@ class Match(NamedTuple):
     allowance: Float[Array, " point"]
 
 
-def belief_keys(problem: Problem, points: BeliefPoints) -> UInt32[Array, " point"]:
+def belief_keys(problem: GraphProblem, points: BeliefPoints) -> UInt32[Array, " point"]:
     """A hash of the visible state and of a few rounded projections of the belief."""
     projections = einsum("pw,dw->dp", points.belief, problem.key_directions)
     cells = jnp.rint(projections / _RESOLUTIONS[projections.dtype.name])
@@ -60,7 +61,7 @@ def first_with_key(
     return jnp.where(gather(keys, first) == wanted, first, second)
 
 
-def compare(problem: Problem, points: BeliefPoints, others: BeliefPoints) -> Match:
+def compare(problem: GraphProblem, points: BeliefPoints, others: BeliefPoints) -> Match:
     """Match each point with its counterpart."""
     distance = jnp.abs(points.belief - others.belief).sum(axis=1)
     found = (points.visible == others.visible) & (distance <= _RESOLUTIONS[distance.dtype.name])

@@ -21,17 +21,18 @@ from beliefjax.solving.budget import (
     signals_deferred,
     work,
 )
+from beliefjax.solving.device.model import to_device
+from beliefjax.solving.device.problem import DeviceProblem
+from beliefjax.solving.device.queues import Queue, top_rows
+from beliefjax.solving.device.rounding import Allowances
 from beliefjax.solving.initial_bounds import InitialBounds
 from beliefjax.solving.lower.store import VectorSet
 from beliefjax.solving.momdp.block_model import BlockModel
-from beliefjax.solving.momdp.device_model import to_device
 from beliefjax.solving.momdp.layout import BeliefPoints
 from beliefjax.solving.numerics.kernels import capacity, padded
 from beliefjax.solving.upper.device import expansion, fixed_point, tables
 from beliefjax.solving.upper.device.expansion import NO_EDGE, Chunk
 from beliefjax.solving.upper.device.interpolation import index_points
-from beliefjax.solving.upper.device.queues import Queue, top_rows
-from beliefjax.solving.upper.device.rounding import Allowances, backup_allowances, relative_error
 from beliefjax.solving.upper.lp_interpolation import packing_entries
 from beliefjax.solving.upper.priorities import MAX_OCCUPANCY_STEPS, NodeSummary, WeightedPoints
 
@@ -58,14 +59,15 @@ def _next_capacity(present: int, needed: int, bytes_each: int) -> int:
 class DeviceSearch:
     """As `HostSearch`, whose methods these are."""
 
-    def __init__(self, model: BlockModel, bounds: InitialBounds, lower: VectorSet) -> None:
-        self._model, self._problem = model, tables.Problem.of(model, bounds)
+    def __init__(
+        self, model: BlockModel, bounds: InitialBounds, device: DeviceProblem, lower: VectorSet
+    ) -> None:
+        self._model, self._problem = model, tables.GraphProblem.of(model, bounds, device)
         self._allowances = Allowances.of(model, bounds)
-        self._each_step = backup_allowances(model, bounds).max() + self._allowances.edge
         self._graph = tables.empty_graph(self._problem)
         self._dtype = self._problem.reward.dtype
         self.node_count = self.edge_count = 0
-        self.value, self.rounding, self._gap = np.inf, 0.0, np.inf
+        self.value = self._gap = np.inf
         self._real_rows = 0
         """How many rows of the latest chunk are not padding."""
         self._add(model.roots, np.full(model.roots.size, np.inf), lower, may_merge=False)
@@ -298,8 +300,4 @@ class DeviceSearch:
         report = jax.device_get(report)
         # The roots too were rounded, on their way to the device.
         self.value = float(model.root_probabilities @ report.root_upper + self._allowances.edge)
-        # Each visit to a node adds a step's allowance, and the initial bounds add theirs once.
-        visits = report.total_occupancy + report.last_arrivals / model.error_per_step(1)
-        initial = relative_error(model.width) * self._allowances.lipschitz
-        self.rounding = float(visits * self._each_step + initial)
         return report

@@ -14,43 +14,20 @@ from numpy.typing import DTypeLike
 from beliefjax.compute.arrays import gather, row_sums
 from beliefjax.compute.program_cache import jit_small
 from beliefjax.solving.budget import reserve
+from beliefjax.solving.device.model import DeviceModel, to_device
+from beliefjax.solving.device.problem import DeviceBounds, DeviceProblem
+from beliefjax.solving.device.queues import indices
+from beliefjax.solving.device.rounding import Allowances, backup_allowances, rounded_up
 from beliefjax.solving.initial_bounds import InitialBounds
 from beliefjax.solving.momdp.block_model import BlockModel
-from beliefjax.solving.momdp.device_model import DeviceModel, expectations, to_device
-from beliefjax.solving.momdp.layout import BeliefPoints
 from beliefjax.solving.numerics.grouped_product import grouped_product
-from beliefjax.solving.upper.device.rounding import Allowances, backup_allowances, rounded_up
 from beliefjax.solving.upper.lp_interpolation import CANDIDATES
 
 _KEY_DIRECTIONS = 4
 
 
-class DeviceBounds(NamedTuple):
-    """`InitialBounds` on the device, rounded outward."""
-
-    informed: Float[Array, "visible action width"]
-    worst: Float[Array, "visible width"]
-    value_range: Float[Array, " visible"]
-
-    @staticmethod
-    def of(bounds: InitialBounds) -> "DeviceBounds":
-        """Upload them."""
-        width = bounds.worst.shape[1]
-        informed = rounded_up(bounds.informed.swapaxes(1, 2), width)
-        worst = -rounded_up(-bounds.worst, width)
-        return DeviceBounds(*to_device((informed, worst, bounds.value_range)))
-
-    def upper_q_values(self, points: BeliefPoints) -> Float[Array, "point action"]:
-        """An upper bound on Q*(b, a)."""
-        return expectations(self.informed, points.visible, points.belief)
-
-    def upper(self, points: BeliefPoints) -> Float[Array, " point"]:
-        """An upper bound on V*(b)."""
-        return self.upper_q_values(points).max(axis=1)
-
-
-class Problem(NamedTuple):
-    """What the kernels read and never change."""
+class GraphProblem(NamedTuple):
+    """`DeviceProblem`, with all else that the graph's kernels read and never change."""
 
     model: DeviceModel
     bounds: DeviceBounds
@@ -64,9 +41,8 @@ class Problem(NamedTuple):
     """The roots are the first nodes."""
 
     @staticmethod
-    def of(model: BlockModel, bounds: InitialBounds) -> "Problem":
-        """Upload what the model and the bounds have not."""
-        assert model.device is not None
+    def of(model: BlockModel, bounds: InitialBounds, device: DeviceProblem) -> "GraphProblem":
+        """Upload the rest."""
         reward = model.reward.swapaxes(1, 2) + backup_allowances(model, bounds)[..., None]
         tables = {
             "allowances": Allowances.of(model, bounds),
@@ -77,7 +53,7 @@ class Problem(NamedTuple):
             ),
             "root_probabilities": model.root_probabilities,
         }
-        return Problem(model=model.device, bounds=DeviceBounds.of(bounds), **to_device(tables))
+        return GraphProblem(model=device.model, bounds=device.bounds, **to_device(tables))
 
 
 def _branch_probabilities(model: BlockModel) -> Float[np.ndarray, "block slot width"]:
@@ -155,11 +131,6 @@ class Graph(NamedTuple):
         return indices(len(self.nodes.upper)) < self.node_count
 
 
-def indices(count: int) -> Int[Array, " count"]:
-    """0, 1, ..., as int32."""
-    return jnp.arange(count, dtype="int32")
-
-
 def with_rows(table: Table, rows: Int[Array, " row"], chosen: Array, **columns: Array) -> Table:
     """The table with new entries in some columns of the chosen rows."""
     rows = jnp.where(chosen, rows, len(table.lower))
@@ -170,7 +141,7 @@ def with_rows(table: Table, rows: Int[Array, " row"], chosen: Array, **columns: 
     return table._replace(**written)
 
 
-def empty_graph(problem: Problem) -> Graph:
+def empty_graph(problem: GraphProblem) -> Graph:
     """A graph with no capacity."""
     _, actions, width = problem.reward.shape
     floats = problem.reward.dtype

@@ -9,17 +9,21 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from beliefjax.compute.profile import GPU, TPU, Profile, assuming
 from beliefjax.solving.budget import LimitReached
-from beliefjax.solving.lower.device import memory, search
+from beliefjax.solving.device.model import DeviceModel, SparseMatrices, to_device
+from beliefjax.solving.device.problem import DeviceProblem
+from beliefjax.solving.lower.device import memory, vector_set
+from beliefjax.solving.lower.device import store as device_store
 from beliefjax.solving.lower.device.store import DeviceStore
 from beliefjax.solving.lower.device.trials import draw_successors
 from beliefjax.solving.lower.evaluation import proved
 from beliefjax.solving.momdp import branches
-from beliefjax.solving.momdp.device_model import SparseMatrices, to_device
+from beliefjax.solving.momdp.layout import BeliefPoints
 from tests import oracle
 from tests.solving.cases import KINDS, case_of
 from tests.solving.lower.fast.test_against_equations import (
     assert_batched_backup_is_plain,
     by_state,
+    host_store,
     plain_backup,
     random_problem,
     stored,
@@ -36,8 +40,9 @@ def small_device(monkeypatch):
         (memory, "BATCH", 16),
         (memory, "TILE", 4),
         (memory, "_MOST_FIRST_ROWS", 256),
-        (search, "TILE", 4),
-        (search, "_FIRST_NODES", 64),
+        (vector_set, "TILE", 4),
+        (device_store, "_LAYER", 4),
+        (vector_set, "_FIRST_NODES", 64),
     ):
         monkeypatch.setattr(module, name, size)
     with assuming(GPU):
@@ -45,7 +50,9 @@ def small_device(monkeypatch):
 
 
 def store_of(problem):
-    return DeviceStore(problem.model, problem.bounds, np.random.default_rng(0), 0.1)
+    _, model, bounds, _ = problem
+    device = DeviceProblem.of(model, bounds)
+    return DeviceStore(model, bounds, device, np.random.default_rng(0), 0.1)
 
 
 def residuals(problem, controller):
@@ -55,20 +62,43 @@ def residuals(problem, controller):
 
 @pytest.mark.parametrize("kind", EVERY_KIND)
 def test_its_backup_is_the_point_based_backup(kind):
-    assert_batched_backup_is_plain(random_problem(case_of(0, kind, False), True), DeviceStore)
+    assert_batched_backup_is_plain(random_problem(case_of(0, kind, False)), store_of)
 
 
 @SLOW
 def test_so_it_is_with_sparse_matrices(monkeypatch):
     monkeypatch.setattr(branches, "_DENSE_ADVANTAGE", 0)
-    problem = random_problem(oracle.random_case(0, "factored", (2, 30, 2), zeros=0.9), True)
-    assert isinstance(problem.model.device.forward, SparseMatrices)
-    assert_batched_backup_is_plain(problem, DeviceStore)
+    problem = random_problem(oracle.random_case(0, "factored", (2, 30, 2), zeros=0.9))
+    assert isinstance(DeviceModel.of(problem.model).forward, SparseMatrices)
+    assert_batched_backup_is_plain(problem, store_of)
+
+
+@pytest.mark.parametrize("kind", EVERY_KIND)
+def test_its_loop_of_backups_along_trials_makes_the_nodes_that_the_host_makes(kind):
+    problem, rng = random_problem(case_of(0, kind, False)), np.random.default_rng(2)
+    controller, found = problem.controller, []
+    # Points repeat within a step. Some are certain of the state, so that outcomes are impossible.
+    points = BeliefPoints.concatenate(controller.witness_points, problem.model.corners())
+    points = points.take(problem.model.layout.in_model_block(points.visible))
+    steps = [points.take(rng.integers(points.size, size=size)) for size in rng.integers(5, size=40)]
+    steps = [BeliefPoints.concatenate(step, step).take(slice(4)) for step in steps if step.size]
+    for store in (host_store(problem), store_of(problem)):
+        vectors = store.vector_set(stored(store, controller), 0)
+        in_store = [step._replace(belief=store.put(step.belief)) for step in steps]
+        first, *others = store.back_up_trials(vectors, in_store, 1e-6)
+        nodes = first.extended(*others)
+        found.append(
+            nodes._replace(values=store.get(nodes.values), witness=store.get(nodes.witness))
+        )
+        assert len(vectors) == controller.size + nodes.size
+    assert (found[0].next_node >= controller.size).sum() > 20
+    for ours, expected in zip(found[1], found[0], strict=True):
+        assert_allclose(ours, expected, rtol=1e-12)
 
 
 @pytest.mark.parametrize("kind", EVERY_KIND)
 def test_evaluation_finds_the_fixed_point_from_below(kind):
-    problem = random_problem(case_of(0, kind, False), True)
+    problem = random_problem(case_of(0, kind, False))
     store = store_of(problem)
     evaluated = store.evaluate(stored(store, problem.controller), 1e-8, 0, None)
     residual = residuals(problem, problem.controller._replace(values=store.get(evaluated.values)))
@@ -87,17 +117,14 @@ def test_a_proof_restores_the_invariant_that_rounding_broke():
     assert_allclose(result.values, exact.values, atol=1e-5 / (1 - model.discount))
 
 
-def test_vectors_added_in_any_order_are_all_searched():
-    problem, rng = random_problem(case_of(0, "partly seen", False), True), np.random.default_rng(1)
+def test_vectors_in_any_order_are_all_searched():
+    problem, rng = random_problem(case_of(0, "partly seen", False)), np.random.default_rng(1)
     store, first = store_of(problem), problem.controller
     more = first.take(rng.integers(first.size, size=70))
     more = more._replace(values=rng.normal(size=more.values.shape) - 100)
-    vectors = store.vector_set(stored(store, first), 0)
-    for rows in np.split(np.arange(more.size), [1, 3, 30]):
-        vectors.add(stored(store, more.take(rows)))
     # Copies of the first vectors tie with them, and lose.
-    vectors.add(stored(store, first))
-    nodes, points = first.extended(more), first.witness_points
+    nodes, points = first.extended(more, first), first.witness_points
+    vectors = store.vector_set(stored(store, nodes), 0)
     scores = np.where(
         points.visible[:, None] == nodes.visible, points.belief @ nodes.values.T, -np.inf
     )
@@ -108,11 +135,13 @@ def test_vectors_added_in_any_order_are_all_searched():
 
 
 def test_outcomes_are_drawn_with_their_probabilities():
-    _, model, _, controller = random_problem(case_of(0, "partly seen", False), True)
+    _, model, _, controller = random_problem(case_of(0, "partly seen", False))
     node, draws = model.branch_count(controller.visible, controller.action).argmax(), 2000
     nodes = controller.take(np.full(draws, node))
     points, uniform = nodes.witness_points, (np.arange(draws) + 0.5) / draws
-    drawn, _ = jax.jit(draw_successors)(model.device, *to_device((points, nodes.action, uniform)))
+    drawn, _ = jax.jit(draw_successors)(
+        DeviceModel.of(model), *to_device((points, nodes.action, uniform))
+    )
     ends, probability = model.update(points, model.edges(nodes.visible[:1], nodes.action[:1]))
     expected = ends.take(np.searchsorted(probability.cumsum(), uniform))
     assert np.count_nonzero(probability) > 1
@@ -121,7 +150,7 @@ def test_outcomes_are_drawn_with_their_probabilities():
 
 
 def test_each_belief_of_a_trial_follows_one_of_the_step_before():
-    _, model, _, controller = problem = random_problem(case_of(0, "partly seen", False), True)
+    _, model, _, controller = problem = random_problem(case_of(0, "partly seen", False))
     store = store_of(problem)
     nodes = stored(store, controller)
     steps = store.sample_trials(1, nodes, store.vector_set(nodes, 0), 0)

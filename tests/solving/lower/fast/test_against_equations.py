@@ -17,7 +17,7 @@ from beliefjax.solving.lower.evaluation import evaluate_controller
 from beliefjax.solving.lower.fast import controller_operator, successors
 from beliefjax.solving.lower.fast.batched_backup import batched_backup
 from beliefjax.solving.lower.fast.controller_operator import back_up_nodes
-from beliefjax.solving.lower.store import HostStore
+from beliefjax.solving.lower.host_store import HostStore
 from beliefjax.solving.momdp import branches
 from beliefjax.solving.momdp.block_model import BlockModel
 from beliefjax.solving.momdp.blocks import find_blocks
@@ -36,10 +36,10 @@ class Problem(NamedTuple):
     controller: Controller
 
 
-def random_problem(case, on_device=False):
+def random_problem(case):
     """A random controller, with vectors so low that every action can gain on them."""
     rng, sparse = np.random.default_rng(0), SparseModel.of(case.model)
-    model = BlockModel(sparse, find_blocks(sparse), None, on_device=on_device)
+    model = BlockModel(sparse, find_blocks(sparse), None)
     visible = np.arange(model.layout.model_blocks).repeat(NODES_PER_BLOCK)
     action = rng.integers(model.actions, size=len(visible))
     node, branch = model.edges(visible, action)
@@ -99,9 +99,13 @@ def stored(store, controller):
     )
 
 
-def assert_batched_backup_is_plain(problem, kind_of_store=HostStore, rtol=1e-12):
-    sparse, model, bounds, controller = problem
-    store, points = kind_of_store(model, bounds, None, 0), controller.witness_points
+def host_store(problem):
+    return HostStore(problem.model, problem.bounds, None, 0)
+
+
+def assert_batched_backup_is_plain(problem, store_of=host_store, rtol=1e-12):
+    sparse, model, _, controller = problem
+    store, points = store_of(problem), controller.witness_points
     nodes = stored(store, controller)
     vector_set = store.vector_set(nodes, 0)
     backups = batched_backup(store, vector_set, nodes.witness_points, 0)
@@ -114,7 +118,7 @@ def assert_batched_backup_is_plain(problem, kind_of_store=HostStore, rtol=1e-12)
     plain_values = np.einsum("ns,ns->n", [vector.values for vector in plain], beliefs)
     assert backups.nodes.action.tolist() == [vector.action for vector in plain]
     assert_allclose(backups.value, plain_values, rtol=rtol)
-    new_vectors = store.get(store.back_up(backups.nodes, vector_set))
+    new_vectors = back_up_nodes(model, backups.nodes, controller.values)
     assert_allclose(np.einsum("nw,nw->n", new_vectors, points.belief), plain_values, rtol=rtol)
 
 

@@ -9,6 +9,8 @@ import pytest
 
 import beliefjax as bj
 from beliefjax.compute.profile import CPU, GPU, TPU, assuming
+from beliefjax.solving.device.problem import DeviceProblem
+from beliefjax.solving.device.rounding import total_allowance
 from beliefjax.solving.initial_bounds import InitialBounds
 from beliefjax.solving.momdp.block_model import BlockModel
 from beliefjax.solving.momdp.blocks import find_blocks
@@ -30,8 +32,9 @@ def upper_bound(pomdp, horizon, profile):
     """Its lower bound is that of the worst policy, so that nothing else takes part."""
     sparse = SparseModel.of(pomdp)
     with assuming(profile), jax.enable_x64(profile.has_float64):
-        model = BlockModel(sparse, find_blocks(sparse), horizon, on_device=profile is not CPU)
+        model = BlockModel(sparse, find_blocks(sparse), horizon)
         bounds = InitialBounds(model, 1e-6)
+        device = None if profile is CPU else DeviceProblem.of(model, bounds)
         worst = jax.device_put(bounds.worst)
 
         def best(points):
@@ -40,7 +43,10 @@ def upper_bound(pomdp, horizon, profile):
 
         lower = SimpleNamespace(best=best)
         yield SimpleNamespace(
-            model=model, lower=lower, new=lambda: UpperBound(model, bounds, lower)
+            model=model,
+            lower=lower,
+            rounding=total_allowance(model, bounds),
+            new=lambda: UpperBound(model, bounds, lower, device=device),
         )
 
 
@@ -68,13 +74,13 @@ def test_every_node_is_bounded_after_every_round_and_the_bound_becomes_exact(pro
             if done in (0, 7):
                 saved = bound.snapshot(100)
                 assert excess_over_optimal(case, run.model, saved).min() >= 0
-        assert bound.value - truth <= 2 * bound.rounding < 1e-3
+        assert bound.value - truth <= 2 * run.rounding < 1e-3
 
         resumed = run.new()
         resumed.restore(saved, run.lower, gap=1e-3)
         assert resumed.size == len(saved.upper) + 1  # The root spans blocks, and is not saved.
         resumed.improve(run.lower, gap=1e-3)
-        assert truth <= resumed.value <= truth + 2 * bound.rounding
+        assert truth <= resumed.value <= truth + 2 * run.rounding
     if profile is TPU:
         assert_32_bit(programs)
 

@@ -6,10 +6,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import beliefjax as bj
+from beliefjax.solving.device.model import DeviceModel, SparseMatrices, to_device
 from beliefjax.solving.momdp import branches
 from beliefjax.solving.momdp.block_model import BlockModel
 from beliefjax.solving.momdp.blocks import find_blocks
-from beliefjax.solving.momdp.device_model import SparseMatrices, to_device
+from beliefjax.solving.momdp.layout import BeliefPoints
 from beliefjax.solving.momdp.sparse_model import SparseModel
 from beliefjax.solving.numerics.grouped_product import grouped_product
 
@@ -22,11 +23,14 @@ def test_it_updates_beliefs_and_pulls_vectors_as_the_host_does(
 ):
     monkeypatch.setattr(branches, "_DENSE_ADVANTAGE", 0)
     sparse, rng = SparseModel.of(bj.load_model(name)), np.random.default_rng(0)
-    model = BlockModel(sparse, find_blocks(sparse), horizon, on_device=True)
-    assert isinstance(model.device.forward, SparseMatrices) == is_sparse
+    model = BlockModel(sparse, find_blocks(sparse), horizon)
+    device = DeviceModel.of(model)
+    assert isinstance(device.forward, SparseMatrices) == is_sparse
     points = model.uniform(np.arange(model.visible_states))
     points = points._replace(belief=points.belief * rng.random(points.belief.shape))
     edges = model.edges_of_actions(points.visible, np.ones((points.size, model.actions), bool))
+    # So many that they are cut into tiles, with runs that share a prediction.
+    edges = edges.take(np.linspace(0, edges.size - 1, 512).astype(int))
     action, matrix = points.visible % model.actions, model.branches.matrix[edges.branch]
     vectors = rng.normal(size=(edges.size, model.width))
 
@@ -34,10 +38,16 @@ def test_it_updates_beliefs_and_pulls_vectors_as_the_host_does(
     def on_device(device, points, edges, action, vectors, matrix):
         counts = device.branch_count(points.visible, action)
         pulled = device.pull(vectors, matrix)
-        return device.update(points, edges), device.rewards(points), counts, pulled
+        parents = BeliefPoints(points.visible[edges.parent], edges.parent)
+        return (
+            device.update(points.belief, parents, edges.branch),
+            device.rewards(points),
+            counts,
+            pulled,
+        )
 
     inputs = to_device((points, edges, action, vectors, matrix))
-    (posteriors, probability), rewards, counts, pulled = on_device(model.device, *inputs)
+    (posteriors, probability), rewards, counts, pulled = on_device(device, *inputs)
     expected, expected_probability = model.update(points, edges)
     assert_array_equal(posteriors.visible, expected.visible)
     assert_array_equal(counts, model.branch_count(points.visible, action))

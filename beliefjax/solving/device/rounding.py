@@ -17,9 +17,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Array, Float
 
+from beliefjax.solving.device.model import device_float
 from beliefjax.solving.initial_bounds import InitialBounds
 from beliefjax.solving.momdp.block_model import BlockModel
-from beliefjax.solving.momdp.device_model import device_float
 from beliefjax.solving.upper.lp_interpolation import CANDIDATES
 
 _SPARE_OPERATIONS = 8
@@ -64,6 +64,14 @@ def backup_allowances(
     errors = relative_error(terms[branches.matrix]) * lipschitz[branches.target]
     np.maximum.at(posteriors, (branches.source, branches.action), errors)
     return posteriors + relative_error(model.most_branches) * lipschitz.max()
+
+
+def total_allowance(model: BlockModel, bounds: InitialBounds) -> float:
+    """About the most that the allowances add to the upper bound at the start."""
+    allowances = Allowances.of(model, bounds)
+    each_step = backup_allowances(model, bounds).max() + allowances.edge
+    initial = relative_error(model.width) * allowances.lipschitz
+    return float(each_step / model.error_per_step(1) + initial)
 
 
 def _lipschitz_by_block(model: BlockModel, bounds: InitialBounds) -> Float[np.ndarray, " block"]:

@@ -9,7 +9,6 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from beliefjax.compute.arrays import gather
 from beliefjax.compute.program_cache import jit_small
-from beliefjax.solving.upper.device.tables import indices
 
 State = TypeVar("State")
 
@@ -38,6 +37,11 @@ class Queue(NamedTuple):
         real = place < self.end
         rows = gather(self.rows, jnp.where(real, place, 0))
         return jnp.where(real, rows, 0), real, self.first + size
+
+
+def indices(count: int) -> Int[Array, " count"]:
+    """0, 1, ..., as int32."""
+    return jnp.arange(count, dtype="int32")
 
 
 def ranks(chosen: Bool[Array, " row"]) -> Int[Array, " row"]:

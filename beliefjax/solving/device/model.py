@@ -3,7 +3,8 @@
 Its floats are float64 where the device has that, and float32 otherwise. Its integers are int32.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,18 +16,20 @@ from beliefjax.compute.arrays import einsum, gather, scatter_add
 from beliefjax.compute.profile import profile
 from beliefjax.compute.ragged import ranges
 from beliefjax.solving.budget import reserve
+from beliefjax.solving.device.queues import Queue, indices, ranks, rows_from
+from beliefjax.solving.momdp.block_model import BlockModel
 from beliefjax.solving.momdp.branches import Branches
 from beliefjax.solving.momdp.layout import BeliefPoints
 
-if TYPE_CHECKING:
-    from beliefjax.solving.momdp.block_model import BlockModel, Edges
-
-Batch = Float[Array, "row width"]
+Rows = Float[Array, "row width"]
+"""Beliefs or vectors."""
 
 _MAX_COPIED_ENTRIES = 2**12
 """A matrix of up to this size is copied for each row that it multiplies, if there are many."""
 _FEW_MATRICES = 8
 _MAX_UNROLLED_TERMS = 4
+_TILES, _MIN_TILE = 8, 32
+"""The distinct predictions of a batch are computed in so many parts, of which few may be needed."""
 
 
 class DenseMatrices(NamedTuple):
@@ -34,12 +37,7 @@ class DenseMatrices(NamedTuple):
 
     values: Float[Array, "matrix m n"]
 
-    @property
-    def terms(self) -> int:
-        """The most products in one entry of a result."""
-        return self.values.shape[1]
-
-    def times(self, rows: Batch, choice: Int[Array, " row"], *, transposed: bool = False) -> Array:
+    def times(self, rows: Rows, choice: Int[Array, " row"], *, transposed: bool = False) -> Array:
         """rows[i] @ values[choice[i]]. It costs one product for each distinct choice."""
         count, m, n = self.values.shape
         axes = "nm" if transposed else "mn"
@@ -88,12 +86,7 @@ class SparseMatrices(NamedTuple):
         long_weight = long_weight.reshape(*long_column.shape, width)
         return SparseMatrices(source, weight, long_column, long_weight)  # type: ignore[arg-type]
 
-    @property
-    def terms(self) -> int:
-        """The most products in one entry of a result."""
-        return self.weight.shape[2 if self.long_column.shape[1] else 1]
-
-    def times(self, rows: Batch, choice: Int[Array, " row"]) -> Batch:
+    def times(self, rows: Rows, choice: Int[Array, " row"]) -> Rows:
         """rows[i] @ (matrix choice[i])."""
         row = jnp.arange(len(rows), dtype="int32")[:, None]
         source, weight, long_column, long_weight = (gather(table, choice) for table in self)
@@ -115,7 +108,6 @@ class DeviceModel(NamedTuple):
     reward: Float[Array, "block action width"]
     uniform: Float[Array, "block width"]
     emission: Float[Array, "row width"]
-    """The rows of `BranchFactors.emission`, and then a row of ones."""
     forward: DenseMatrices | SparseMatrices
     backward: SparseMatrices | None
     """None if the matrices are dense, since `forward` then serves for both."""
@@ -129,7 +121,7 @@ class DeviceModel(NamedTuple):
     """The first visible state that has no branches."""
 
     @staticmethod
-    def of(model: "BlockModel") -> "DeviceModel":
+    def of(model: BlockModel) -> "DeviceModel":
         """Upload a model."""
         factors, blocks, move = model.factors, model.blocks, model.branches.move
         forward: DenseMatrices | SparseMatrices
@@ -144,7 +136,7 @@ class DeviceModel(NamedTuple):
             "discount": model.discount,
             "reward": model.reward.swapaxes(1, 2),
             "uniform": model.uniform(np.arange(blocks)).belief,
-            "emission": np.vstack([factors.emission, np.ones(model.width)]),
+            "emission": factors.emission,
             "forward": forward,
             "backward": backward,
             "branches": model.branches,
@@ -165,7 +157,7 @@ class DeviceModel(NamedTuple):
         """The expected reward b · r_a."""
         return expectations(self.reward, self.block(points.visible), points.belief)
 
-    def first_branch(self, visible: Array, action: Array) -> Array:
+    def first_branch(self, visible: Array, action: Array | np.int32) -> Array:
         """Where each action's branches begin."""
         return gather(self.branch_starts, self.block(visible) * self.reward.shape[1] + action)
 
@@ -174,37 +166,76 @@ class DeviceModel(NamedTuple):
         counts = self.first_branch(visible, action + 1) - self.first_branch(visible, action)
         return jnp.where(visible < self.first_final, counts, 0)
 
+    def all_branches(self, visible: Array, most: int) -> tuple[Int[Array, "point slot"], Array]:
+        """The branches of every action, padded to `most` with the first; and which are real."""
+        visible = visible[:, None]
+        first, end = (self.first_branch(visible, np.int32(a)) for a in (0, self.reward.shape[1]))
+        branch = first + indices(most)
+        exists = (branch < end) & (visible < self.first_final)
+        return jnp.where(exists, branch, first), exists
+
     def next_visible(self, visible: Array, branch: Array) -> Array:
         """The visible state that each branch leads to."""
         step_start = visible - self.block(visible) + self.step_stride
         return step_start + gather(self.branches.target, branch)
 
-    def push(self, beliefs: Batch, matrix: Int[Array, " row"]) -> Batch:
+    def push(self, beliefs: Rows, matrix: Int[Array, " row"]) -> Rows:
         """b T, for each belief's own transition matrix."""
         return self.forward.times(beliefs, matrix)
 
-    def pull(self, vectors: Batch, matrix: Int[Array, " row"]) -> Batch:
+    def pull(self, vectors: Rows, matrix: Int[Array, " row"]) -> Rows:
         """T α, for each vector's own transition matrix."""
         if self.backward is not None:
             return self.backward.times(vectors, matrix)
         assert isinstance(self.forward, DenseMatrices)
         return self.forward.times(vectors, matrix, transposed=True)
 
-    def likelihoods(self, branch: Array) -> Batch:
+    def likelihoods(self, branch: Array) -> Rows:
         """Each branch's emission row."""
         return gather(self.emission, gather(self.branches.emission_row, branch))
 
     def update(
-        self, points: BeliefPoints, edges: "Edges"
+        self, beliefs: Rows, parents: BeliefPoints, branch: Array, smoothing: Array | float = 0.0
     ) -> tuple[BeliefPoints, Float[Array, " edge"]]:
-        """The posterior and the probability of each edge. An impossible edge gets zeros."""
-        visible, belief = (gather(column, edges.parent) for column in points)
-        predicted = self.push(belief, gather(self.branches.matrix, edges.branch))
-        posterior, probability = normalised(predicted * self.likelihoods(edges.branch))
-        return BeliefPoints(self.next_visible(visible, edges.branch), posterior), probability
+        """The posterior and the probability of each edge. An impossible edge gets zeros.
+
+        Each parent's belief is the number of a row of `beliefs`, to which `smoothing` times the
+        uniform belief is added. Neighbours with the same parent and transition matrix share one
+        prediction.
+        """
+        matrix = gather(self.branches.matrix, branch)
+
+        def predictions(edges: Array) -> Rows:
+            visible, row = (gather(column, edges) for column in parents)
+            prior = gather(beliefs, row) + smoothing * gather(self.uniform, self.block(visible))
+            return self.push(prior, gather(matrix, edges))
+
+        predicted = _once_for_each_run(predictions, jnp.stack([parents.belief, matrix]))
+        posterior, probability = normalised(predicted * self.likelihoods(branch))
+        return BeliefPoints(self.next_visible(parents.visible, branch), posterior), probability
 
 
-def normalised(joint: Batch) -> tuple[Batch, Float[Array, " row"]]:
+def _once_for_each_run(function: Callable[[Array], Rows], keys: Int[Array, "key row"]) -> Rows:
+    """`function` of each row's number, computed once for each run of equal keys."""
+    rows, tile = indices(keys.shape[1]), max(keys.shape[1] // _TILES, _MIN_TILE)
+    if len(rows) <= tile or len(rows) % tile:
+        return function(rows)
+    is_first = (rows == 0) | (keys != jnp.roll(keys, 1, axis=1)).any(axis=0)
+    # The last row pads the firsts, so that the last tile needs no other matrix.
+    distinct = Queue.of(is_first)
+    firsts = jnp.where(rows < distinct.end, distinct.rows, len(rows) - 1)
+
+    def compute(index: Array, results: Rows) -> Rows:
+        values = function(rows_from(firsts, index * tile, tile))
+        return jax.lax.dynamic_update_slice_in_dim(results, values, index * tile, 0)
+
+    like = jax.eval_shape(function, firsts[:tile])
+    empty = jnp.zeros((len(rows), like.shape[1]), like.dtype)
+    results = jax.lax.fori_loop(jnp.int32(0), (distinct.end + tile - 1) // tile, compute, empty)
+    return gather(results, ranks(is_first))
+
+
+def normalised(joint: Rows) -> tuple[Rows, Float[Array, " row"]]:
     """Each row divided by its sum, and that sum. A sum that is subnormal counts as zero."""
     total = joint.sum(axis=1)
     possible = total >= jnp.finfo(joint.dtype).tiny
@@ -213,7 +244,7 @@ def normalised(joint: Batch) -> tuple[Batch, Float[Array, " row"]]:
 
 
 def expectations(
-    table: Float[Array, "choice action width"], choice: Int[Array, " row"], beliefs: Batch
+    table: Float[Array, "choice action width"], choice: Int[Array, " row"], beliefs: Rows
 ) -> Float[Array, "row action"]:
     """beliefs[i] · table[choice[i], a], for each action a."""
     if len(table) == 1:

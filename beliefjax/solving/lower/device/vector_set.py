@@ -1,8 +1,8 @@
 """argmax_n b · α_n on the device, among the vectors of each belief's own visible state.
 
 Each visible state has a linked list of *pages* of addresses. A tile of beliefs is multiplied by
-each page that any of them needs, so beliefs should be sorted by visible state. Adding vectors
-sends only their own addresses.
+each page that any of them needs, so beliefs should be sorted by visible state. The index is kept
+on the device alone, so that a compiled loop can add vectors to it.
 
 It is part of the point-based backup (Pineau et al., 2003); see `solving.backup`.
 """
@@ -18,12 +18,12 @@ from jaxtyping import Array, Float, Int
 from beliefjax.compute.arrays import einsum, gather
 from beliefjax.compute.devices import shard_rows
 from beliefjax.compute.program_cache import donating, jit_large, jit_small
-from beliefjax.compute.ragged import ranges
 from beliefjax.solving.budget import active_budget, charged, reserve, work
+from beliefjax.solving.device.model import Rows, to_device
+from beliefjax.solving.device.queues import indices, ranks
 from beliefjax.solving.lower.alpha_vectors import BestNodes
 from beliefjax.solving.lower.controller import Controller
-from beliefjax.solving.lower.device.memory import TILE, Addresses, Batch, RowMemory, Rows, spans
-from beliefjax.solving.momdp.device_model import to_device
+from beliefjax.solving.lower.device.memory import TILE, Addresses, Batch, RowMemory, spans
 from beliefjax.solving.momdp.layout import BeliefPoints
 from beliefjax.solving.numerics.growing_table import GrowingTable
 from beliefjax.solving.numerics.kernels import capacity
@@ -40,11 +40,33 @@ class Pages(NamedTuple):
     """A vector's address, node and action; or `_NONE`."""
     previous: Int[Array, " page"]
     last: Int[Array, " visible"]
+    counts: Int[Array, " visible"]
+    """The number of vectors."""
+
+    def extended(self, visible: Array, address: Array, action: Array, real: Array) -> "Pages":
+        """With the real rows of a tile as the next nodes. There must be enough free pages."""
+        size, row = self.entries.shape[1], indices(len(visible))
+        is_earlier = (visible[:, None] == visible) & real & (row < row[:, None])
+        place = (gather(self.counts, visible) + is_earlier.sum(axis=1, dtype="int32")) % size
+        # A vector goes in the last page of its visible state, unless that is full.
+        opens = real & (place == 0)
+        opened = jnp.where(opens, self.last.max() + 1 + ranks(opens), _NONE)
+        opened_earlier = jnp.where(is_earlier, opened, _NONE).max(axis=1)
+        last = jnp.maximum(gather(self.last, visible), opened_earlier)
+        page, nowhere = jnp.maximum(last, opened), len(self.previous)
+        entry = jnp.column_stack([address, self.counts.sum(dtype="int32") + ranks(real), action])
+        return Pages(
+            entries=self.entries.at[jnp.where(real, page, nowhere), place].set(entry, mode="drop"),
+            previous=self.previous.at[jnp.where(opens, page, nowhere)].set(last, mode="drop"),
+            last=self.last.at[visible].max(opened),
+            counts=self.counts.at[visible].add(real.astype("int32")),
+        )
 
 
 class Found(NamedTuple):
     """The best vector for each belief."""
 
+    address: Int[Array, " point"]
     node: Int[Array, " point"]
     action: Int[Array, " point"]
     value: Float[Array, " point"]
@@ -95,7 +117,7 @@ def best_vectors(
     best = jax.lax.while_loop(lambda best: best.page.max() != _NONE, search_page, start)
     address, node, action = gather(pages.entries.reshape(-1, 3), best.entry).T
     value = (gather(rows, address.clip(0)) * points.belief).sum(axis=1)
-    return Found(node=node, action=action, value=value)
+    return Found(address=address, node=node, action=action, value=value)
 
 
 def sharded_best_vectors(points: BeliefPoints, *tables: object, single: bool) -> Found:
@@ -114,20 +136,21 @@ class DeviceVectorSet:
     """A `VectorSet` whose vectors and index are on the device."""
 
     pages: Pages
+    single = False
+    """Whether float32 is precise enough to choose among the vectors."""
 
-    def __init__(
-        self, memory: RowMemory, centres: Array, nodes: Controller, *, single: bool
-    ) -> None:
-        self.single, self._memory, self._centres = single, memory, centres
+    def __init__(self, memory: RowMemory, centres: Array, nodes: Controller) -> None:
+        self._memory, self.centres = memory, centres
         self._nodes, visible_states = _Nodes(), len(centres)
         self._page_size = tile_size(visible_states)
         self._counts = np.zeros(visible_states, int)
-        self._last_page = np.full(visible_states, _NONE)
-        self._pages_used = 0
         self.pages = _no_pages(
             shape=(self._page_capacity(nodes.size), self._page_size, visible_states)
         )
-        self.add(nodes)
+        for span in spans(nodes.size, memory.batch):
+            columns = (nodes.visible[span], nodes.values[span], nodes.action[span])
+            self.pages = _with_entries(self.pages, Batch.of(memory.batch, *columns), tile=TILE)
+        self.record(nodes)
 
     def __len__(self) -> int:
         return len(self._nodes)
@@ -140,34 +163,18 @@ class DeviceVectorSet:
     @property
     def tables(self) -> tuple[Rows, Pages, Array]:
         """What `best_vectors` needs besides the points."""
-        return self._memory.rows, self.pages, self._centres
+        return self._memory.rows, self.pages, self.centres
 
-    @charged(lambda _, self, nodes: work(calls=30, entries=nodes.size * self._centres.shape[1]))
-    def add(self, nodes: Controller) -> None:
-        """Add the vectors of more stored nodes."""
-        numbers, size = self._nodes.append(address=nodes.values), self._page_size
-        if (needed := self._page_capacity(len(self))) > len(self.pages.previous):
+    @charged(lambda _, self, nodes: work(calls=30, entries=nodes.size * self.centres.shape[1]))
+    def record(self, nodes: Controller) -> None:
+        """Take note of nodes that a kernel has added to the pages."""
+        self._nodes.append(address=nodes.values)
+        np.add.at(self._counts, nodes.visible, 1)
+
+    def make_room(self, count: int) -> None:
+        """For a kernel to add so many more nodes."""
+        if (needed := self._page_capacity(len(self) + count)) > len(self.pages.previous):
             self.pages = _more_pages(self.pages, count=needed)
-        order = np.argsort(nodes.visible, kind="stable")
-        visible = nodes.visible[order]
-        states, counts = np.unique(visible, return_counts=True)
-        rank = ranges(self._counts[states], counts)[1]
-
-        # A node that opens a page links it to the one before, which may be new as well.
-        opens, is_first = rank % size == 0, np.diff(visible, prepend=_NONE) != 0
-        old_last = self._last_page[visible]
-        in_old_page = rank // size == (self._counts[visible] - 1) // size
-        page = np.where(in_old_page, old_last, self._pages_used + opens.cumsum() - 1)
-        previous = np.where(is_first, old_last, np.roll(page, 1))
-        np.maximum.at(self._last_page, visible, page)
-        self._counts[states] += counts
-        self._pages_used += int(opens.sum())
-
-        entry = (nodes.values[order], numbers[order], nodes.action[order])
-        columns = (page, rank % size, visible, np.where(opens, previous, _NONE), *entry)
-        for span in spans(nodes.size, self._memory.batch):
-            batch = Batch.of(self._memory.batch, *(column[span] for column in columns))
-            self.pages = _with_entries(self.pages, batch)
 
     def best(self, points: BeliefPoints) -> BestNodes:
         """For beliefs that are on the device so is the result, and nothing waits for it."""
@@ -188,7 +195,7 @@ class DeviceVectorSet:
         return self._cost(len(visible), self._counts[visible].sum())
 
     def _cost(self, queries: int, pairs: float) -> float:
-        width = self._centres.shape[1]
+        width = self.centres.shape[1]
         return work(calls=20, entries=2 * queries * width, products=0.7 * pairs * (width + 20))
 
     def _page_capacity(self, nodes: int) -> int:
@@ -201,7 +208,8 @@ class DeviceVectorSet:
 def _no_pages(*, shape: tuple[int, int, int]) -> Pages:
     pages, page_size, visible_states = shape
     shapes = ((pages, page_size, 3), (pages,), (visible_states,))
-    return Pages(*(jnp.full(each, _NONE, "int32") for each in shapes))
+    entries, previous, last = (jnp.full(each, _NONE, "int32") for each in shapes)
+    return Pages(entries=entries, previous=previous, last=last, counts=jnp.zeros_like(last))
 
 
 @jit_small
@@ -216,11 +224,9 @@ def _more_pages(pages: Pages, *, count: int) -> Pages:
 
 @donating(0)
 @jit_small
-def _with_entries(pages: Pages, batch: Batch) -> Pages:
-    columns = batch.columns
-    page, place, visible, previous = columns[:4]
-    return Pages(
-        entries=pages.entries.at[page, place].set(columns[4:].T),
-        previous=pages.previous.at[page].max(previous),
-        last=pages.last.at[visible].max(page),
-    )
+def _with_entries(pages: Pages, batch: Batch, *, tile: int) -> Pages:
+    def extend(pages: Pages, first: Array, columns: Array) -> Pages:
+        visible, address, action = columns
+        return pages.extended(visible, address, action, first + indices(len(visible)) < batch.used)
+
+    return batch.fold(tile, extend, pages)
