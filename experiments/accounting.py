@@ -50,6 +50,10 @@ class Round(NamedTuple):
     uploads: Transfers
     downloads: Transfers
     resident: int
+    kind: str = ""
+    """Only rounds of one kind are compared."""
+    items: int = 1
+    """The work that it did, if rounds of its kind grow by design."""
 
     @property
     def bytes(self) -> int:
@@ -87,13 +91,18 @@ class Account:
     def downloads(self) -> Transfers:
         return Transfers(len(self.downloaded), sum(self.downloaded))
 
-    def end_round(self) -> None:
-        """Charge the transfers since the last call to one round."""
+    def end_round(self, kind: str = "", items: int = 1, in_use: int | None = None) -> None:
+        """Charge the transfers since the last call to one round.
+
+        A task that allocates ahead may say how many of the device's bytes are `in_use`.
+        """
         up = self.uploaded[sum(past.uploads.count for past in self.rounds) :]
         down = self.downloaded[sum(past.downloads.count for past in self.rounds) :]
-        resident = max(_resident_bytes() - self._resident_before, 0)
+        resident = max(_resident_bytes() - self._resident_before, 0) if in_use is None else in_use
         self.rounds.append(
-            Round(Transfers(len(up), sum(up)), Transfers(len(down), sum(down)), resident)
+            Round(
+                Transfers(len(up), sum(up)), Transfers(len(down), sum(down)), resident, kind, items
+            )
         )
 
     def __str__(self) -> str:

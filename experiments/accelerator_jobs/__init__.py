@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-Run = Callable[[Callable[[], None]], Any]
-"""Does the work and returns its answer. Its argument is a function that ends a round."""
+Run = Callable[[Callable[..., None]], Any]
+"""Does the work and returns its answer. Its argument is `Account.end_round`."""
 
 
 class Job(NamedTuple):

@@ -1,4 +1,8 @@
-"""A default `fit` of a hidden Markov model to Gaussian channels and a count, some cells missing."""
+"""A default `fit` of a hidden Markov model to Gaussian channels and a count, some cells missing.
+
+A round is one dispatch of the compiled loop. `progress` would not do to end one, since it is also
+called where nothing was dispatched.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -23,11 +27,8 @@ def sequences(episodes: int, steps: int) -> list[np.ndarray]:
     return [own[: rng.integers(steps // 2, steps + 1)] for own in values]
 
 
-def fit(data: list[np.ndarray], restarts: int, end_round: Callable[[], None]) -> float:
-    fitted = bj.fit(
-        data, STATES, channels=CHANNELS, restarts=restarts, progress=lambda *_: end_round()
-    )
-    return fitted.log_likelihood
+def fit(data: list[np.ndarray], restarts: int, _: Callable[[], None]) -> float:
+    return bj.fit(data, STATES, channels=CHANNELS, restarts=restarts).log_likelihood
 
 
 def jobs(tiny: bool) -> list[Job]:
@@ -38,6 +39,7 @@ def jobs(tiny: bool) -> list[Job]:
             name=f"fit measurements, {sum(map(len, data)):,} rows",
             run=partial(fit, data, restarts),
             agree=lambda one, other: abs(one - other) < 0.01,
+            round_ends_with="take_steps",
             smaller=partial(fit, data[: episodes // 4], restarts),
         )
     ]

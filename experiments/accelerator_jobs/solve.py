@@ -1,26 +1,36 @@
 """`solve` on RockSample and on a dense model, for a fixed amount of nominal work.
 
-A solve's rounds grow with its controller and its graph, by design, and so do the indices that they
-send. So the last job repeats one round of a fixed size, among few vectors and among many.
+The whole call is timed, so its beginning on the host counts against the kernels' share. Its
+rounds on the device are of three kinds, which are judged apart. One of the upper bound sends a few
+scalars. Those of the lower bound back up more beliefs as the controller grows, and send indices
+for each, so they also count their backups as items. The last job repeats one round of a fixed
+size, among few vectors and among many.
+
+The solver allocates far ahead, so the resident bytes here are those of the rows in use.
 """
 
 import os
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
-from unittest.mock import patch
+from typing import Any
+from unittest.mock import Mock, patch
 
 import jax
 import numpy as np
 
 import beliefjax as bj
-from beliefjax.compute.profile import Profile, profile
+from beliefjax.compute.profile import profile
 from beliefjax.solving.budget import LimitReached, active_budget
+from beliefjax.solving.device.model import device_float
+from beliefjax.solving.device.problem import DeviceProblem
 from beliefjax.solving.initial_bounds import InitialBounds
+from beliefjax.solving.lower import policy_iteration
 from beliefjax.solving.lower.controller import Controller
 from beliefjax.solving.lower.device.store import DeviceStore
 from beliefjax.solving.lower.fast.batched_backup import batched_backup
-from beliefjax.solving.lower.store import HostStore
+from beliefjax.solving.lower.host_store import HostStore
+from beliefjax.solving.lower.store import Store
 from beliefjax.solving.momdp.block_model import BlockModel
 from beliefjax.solving.momdp.layout import BeliefPoints
 from beliefjax.solving.momdp.sparse_model import SparseModel
@@ -36,17 +46,40 @@ def loaded(name: str) -> bj.POMDP:
         return bj.load_model(name, dtype="float64")
 
 
-def solving(name: str, work: float, end_round: Callable[[], None]) -> bj.Solution:
+def bytes_of(rows: int, model: BlockModel) -> int:
+    return rows * model.width * np.dtype(device_float()).itemsize
+
+
+def solving(name: str, work: float, end_round: Callable[..., None]) -> bj.Solution:
     """It stops by the count of work and not by the clock, so a second run repeats the first."""
-    run_round = PointBasedSolver.run_round
+    run_round, has_moved = PointBasedSolver.run_round, False
+    trials, sweep = Mock(wraps=DeviceStore.back_up_trials), Mock(wraps=batched_backup)
 
     def counted(solver: PointBasedSolver) -> None:
+        nonlocal has_moved
+        if solver.is_on_device and not has_moved:
+            has_moved = True
+            end_round("the move to the device")
+        trials.reset_mock()
+        sweep.reset_mock()
         run_round(solver)
-        end_round()
+        if solver.is_on_device:
+            rows = 2 * solver.lower_bound.controller.size + solver.upper_bound.size
+            in_use = bytes_of(rows, solver.model)
+            if trials.called:
+                end_round("trials", sum(step.size for step in trials.call_args.args[2]), in_use)
+            elif sweep.called:
+                end_round("sweeps", sweep.call_args.args[2].size, in_use)
+            else:
+                end_round("upper bound", in_use=in_use)
         if active_budget().spent > work:
             raise LimitReached("time")
 
-    with patch.object(PointBasedSolver, "run_round", counted):
+    with (
+        patch.object(PointBasedSolver, "run_round", counted),
+        patch.object(DeviceStore, "back_up_trials", lambda *arguments: trials(*arguments)),
+        patch.object(policy_iteration, "batched_backup", sweep),
+    ):
         return bj.solve(loaded(name), memory=8)
 
 
@@ -60,9 +93,9 @@ def alike(ours: bj.Solution, cpu: bj.Solution) -> bool:
 
 
 @cache
-def dense_problem(states: int, assumed: Profile) -> tuple[BlockModel, InitialBounds]:
+def dense_problem(states: int) -> tuple[BlockModel, InitialBounds]:
     sparse = SparseModel.of(loaded(f"random:{states},4,8"))
-    model = BlockModel(sparse, np.zeros(states, int), None, on_device=assumed.is_accelerator)
+    model = BlockModel(sparse, np.zeros(states, int), None)
     return model, InitialBounds(model, 1e-3)
 
 
@@ -72,10 +105,12 @@ def random_nodes(states: int, count: int, points: int) -> tuple[np.ndarray, np.n
     return random.normal(size=(count, states)) - 20, random.dirichlet(np.ones(states), points)
 
 
-def backing_up(states: int, count: int, points: int, end_round: Callable[[], None]) -> np.ndarray:
-    """Rounds that back up the same beliefs and add their vectors, starting from `count` vectors."""
-    kind_of_store = DeviceStore if profile().is_accelerator else HostStore
-    store = kind_of_store(*dense_problem(states, profile()), np.random.default_rng(0), 0)
+def backing_up(states: int, count: int, points: int, end_round: Callable[..., None]) -> np.ndarray:
+    """Each round backs up the same beliefs among `count` vectors, as in a trial and in a sweep."""
+    (model, bounds), random = dense_problem(states), np.random.default_rng(0)
+    store: Store[Any] = HostStore(model, bounds, random, 0)
+    if profile().is_accelerator:
+        store = DeviceStore(model, bounds, DeviceProblem.of(model, bounds), random, 0)
     values, witness = map(store.put, random_nodes(states, count, points))
     zeros = np.zeros(count, int)
     witness = witness[np.arange(count) % points]
@@ -83,18 +118,18 @@ def backing_up(states: int, count: int, points: int, end_round: Callable[[], Non
     beliefs = BeliefPoints(visible=zeros[:points], belief=witness[:points])
     end_round()
     for _ in range(4):
-        backups = batched_backup(store, vectors, beliefs, 0)
-        vectors.add(backups.nodes._replace(values=store.back_up(backups.nodes, vectors)))
-        end_round()
-    return backups.value
+        store.back_up_trials(vectors, [beliefs.take(slice(32))], 0)
+        values = batched_backup(store, vectors, beliefs, 0).value
+        end_round(in_use=bytes_of(len(vectors) + points, model))
+    return values
 
 
 def jobs(tiny: bool) -> list[Job]:
     rocksample = str(ROCKSAMPLE) if ROCKSAMPLE.exists() else "rocksample:7,8"
-    solves = [(rocksample, 60.0), ("random:256,4,8", 15.0), ("random:1024,4,8", 30.0)]
-    states, few, many, points = 1024, 512, 2**15, 128
+    solves = [(rocksample, 21.0), ("random:1024,4,8", 13.0)]
+    states, few, many, points = 1024, 512, 2**13, 128
     if tiny:
-        solves, (states, few, many, points) = [("random:128,4,8", 0.05)], (128, 64, 512, 16)
+        solves, (states, few, many, points) = [("random:128,4,8", 2.0)], (128, 64, 512, 16)
     backups = Job(
         name=f"backups of {points} beliefs among {few:,} and {many:,} vectors of {states:,} states",
         run=partial(backing_up, states, many, points),

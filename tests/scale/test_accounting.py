@@ -10,7 +10,7 @@ import pytest
 from beliefjax.compute.profile import TPU, assuming, on_host
 from beliefjax.compute.program_cache import donating, jit_small
 from experiments.accelerator_path import growth
-from experiments.accounting import accounting
+from experiments.accounting import Round, Transfers, accounting
 from tests.lowering import assert_32_bit, lowered
 
 ONES = np.ones(1000, np.float32)
@@ -70,8 +70,29 @@ def test_transfers_that_follow_the_resident_bytes_are_told_from_flat_ones(sends_
             held = [] if sends_all else held
             held += [jax.device_put(ONES + 1) for _ in range(count - len(held))]
             account.end_round()
-    assert growth(account.rounds) == (4, 4 if sends_all else 1)
+    assert growth(account.rounds)[:2] == (4, 4 if sends_all else 1)
     assert growth(account.rounds).is_flat != sends_all
+
+
+def rounds_of(resident, sizes, items=1):
+    """Later phases hold a little more."""
+    return [
+        Round(Transfers(1, size), Transfers(), resident + phase, items=items)
+        for phase, size in enumerate(sizes)
+    ]
+
+
+def test_two_runs_are_compared_whole_whatever_the_order_of_their_phases():
+    small = rounds_of(1000, [10, 10, 500, 500, 500])
+    assert growth(rounds_of(4000, [10, 10, 500, 500, 500]), small).is_flat
+    assert not growth(rounds_of(4000, [10, 10, 700, 700, 700]), small).is_flat
+    # Nothing is shown unless the resident bytes grow.
+    assert not growth(small, small).is_flat
+
+
+def test_a_round_that_grows_is_not_excused_by_its_items():
+    grown = growth(rounds_of(4000, [400], items=40), rounds_of(1000, [100], items=10))
+    assert (grown.is_flat, grown.is_flat_per_item) == (False, True)
 
 
 def test_the_host_s_float64_is_not_the_device_s():
