@@ -138,7 +138,8 @@ class RowMemory:
     def keep_only(self, *kept: Addresses) -> None:
         """Free every other row."""
         is_free = np.ones(len(self.rows), bool)
-        for addresses in (SPARE, *kept):
+        is_free[SPARE] = False
+        for addresses in kept:
             is_free[addresses] = False
         self._free = np.flatnonzero(is_free)
 

@@ -215,7 +215,7 @@ class DeviceStore:
         sizes: Sizes,
     ) -> Controller:
         """One launch, and the nodes that it has added to `vectors`."""
-        memory, count = self._memory, np.count_nonzero(is_real)
+        memory, count = self._memory, int(is_real.sum())
         addresses = np.full(points.size, SPARE)
         addresses[is_real] = memory.allocate(count)
         vectors.make_room(count)
