@@ -82,6 +82,26 @@ def lagged(dtype):
     return measured(dtype, slopes=[[[[0.5]], [[0.25]]]], covariates=["lag(heat)"])
 
 
+def measured_pbvi(dtype):
+    model = measured(dtype)
+    result = bj.pbvi(model, 0, nodes=4)
+    return result.value, bj.controller_value(model, result.graph)
+
+
+def controller_gradient(dtype):
+    model, random = symbols(dtype), np.random.default_rng(0)
+    tables = random.dirichlet(np.ones(2), 2), random.dirichlet(np.ones(2), (2, 2, 3))
+    controller = bj.StochasticController.from_arrays(model, *tables)
+    value = bj.controller_value(model, controller)
+    with jax.enable_x64(False):
+        return value, jax.grad(bj.controller_value)(model, controller)
+
+
+def soft_choices(model, logs):
+    agent = bj.soft_policy(model, 0.5, beliefs=8)
+    return agent.value, agent.probabilities(BELIEFS), agent.log_likelihood(logs)
+
+
 MDP = np.array([[[0.5, 0.5], [0, 1]], [[1, 0], [1, 0]]], "f4"), np.eye(2, dtype="f4"), 0.9
 QUICK_CALLS = {
     "plan": lambda dtype: bj.plan(symbols(dtype), BELIEFS, 3),
@@ -106,6 +126,9 @@ CALLS = QUICK_CALLS | {
     "value iteration": lambda _: bj.value_iteration(*MDP).values,
     "policy iteration": lambda _: bj.policy_iteration(*MDP).values,
     "gymnasium": in_gymnasium,
+    "controller's gradient": controller_gradient,
+    "measured pbvi": measured_pbvi,
+    "soft planning": with_logs(soft_choices),
 }
 
 
@@ -159,6 +182,28 @@ def test_poisson_counts_on_a_tpu():
         counts = np.asarray(bj.simulate(model, 0, 4000, 1).histories.next_observations)
     assert_32_bit(programs)
     assert_allclose([counts.mean(), counts.var()], 3, rtol=0.08)
+
+
+@slow
+def test_training_a_controller_on_a_tpu():
+    with assuming(TPU), lowered() as programs:
+        trained = bj.train_controller(
+            symbols(None), 0, nodes=2, cost=[0, 1], budget=5, steps=20, restarts=2
+        )
+    assert_32_bit(programs)
+    assert_allclose(trained.value, bj.controller_value(symbols("f8"), trained.controller), 1e-4)
+
+
+@slow
+def test_a_value_s_interval_on_a_tpu():
+    tiger = bj.load_model("tiger")
+    log = bj.simulate(tiger, 0, 200, 10)
+    with assuming(TPU):
+        fitted = bj.fit(log, initial=tiger, restarts=1)
+        with lowered() as programs:
+            found = bj.value_interval(fitted, bj.tabular_policy([1.0, 0, 0]), chosen=False)
+    assert [program for program in programs if program.wide] == []
+    assert found.value == pytest.approx(-20, abs=0.5)
 
 
 LINES = (
