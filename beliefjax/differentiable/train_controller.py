@@ -34,6 +34,7 @@ from beliefjax.model.builder import Builder
 from beliefjax.model.by_step import require_stationary
 from beliefjax.model.names import counted
 from beliefjax.model.pomdp import POMDP
+from beliefjax.planning.bellman import symbol_kernel
 from beliefjax.policies.partition import Partition
 from beliefjax.policies.stochastic_controller import StochasticController
 
@@ -171,7 +172,7 @@ def _restarts_and_chunk(
 
 def _entries(model: POMDP, horizon: int | None, nodes: int) -> int:
     """About the size of the largest array for one restart in this model."""
-    (actions, states, _), outcomes = model.kernel.sizes, model.kernel.outcomes
+    (actions, states, _), outcomes = model.kernel.sizes, symbol_kernel(model).outcomes
     of_backup = nodes * actions * max(nodes * outcomes, states * outcomes, nodes * states)
     of_values = horizon * nodes * states if horizon else min(nodes * states, MOST_DIRECT) ** 2
     return max(of_backup, of_values)
@@ -186,10 +187,10 @@ def _start_tables(start: StochasticController, ensemble: Ensemble, nodes: int) -
         if start.start_probabilities.shape[0] != 1 + model.kernel.sizes[2]:
             raise InputError("its cells are not those of partition; leave out one of the two")
     # A controller that does not look at the rewards may come to.
-    copies = model.kernel.outcomes // start.successor_probabilities.shape[2]
+    copies = symbol_kernel(model).outcomes // start.successor_probabilities.shape[2]
     successor = np.repeat(start.successor_probabilities, copies, axis=2)
     tables = (start.action_probabilities, successor, start.start_probabilities)
-    return Tables(*(np.asarray(table, model.dtype) for table in tables))
+    return Tables(*(jax.device_put(np.asarray(table, model.dtype)) for table in tables))
 
 
 @jit_small

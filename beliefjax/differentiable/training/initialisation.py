@@ -19,6 +19,7 @@ from beliefjax.compute.arrays import einsum
 from beliefjax.differentiable.evaluation.discrete import start_beliefs
 from beliefjax.differentiable.training.problem import Tables
 from beliefjax.model.pomdp import POMDP
+from beliefjax.planning.bellman import symbol_kernel
 
 Beliefs = Float[Array, "node state"]
 
@@ -82,7 +83,7 @@ def _qmdp(q_values: Float[Array, "action state"], beliefs: Beliefs) -> Float[Arr
 
 def _successors(model: POMDP, beliefs: Beliefs) -> Float[Array, "node action outcome state"]:
     """The unnormalised posteriors."""
-    return model.kernel.push_all(beliefs.T).swapaxes(0, 3)
+    return symbol_kernel(model).push_all(beliefs.T).swapaxes(0, 3)
 
 
 def _affinity(joint: Float[Array, "*batch state"], beliefs: Beliefs) -> Float[Array, "*batch node"]:
