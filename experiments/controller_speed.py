@@ -2,7 +2,7 @@
 
 The targets: at the model's own discount the gradient takes at most 3 times as long as the value;
 the process's peak memory does not grow with the discount; and at every discount the value is within
-1e-6 of SciPy's solve, and the gradient within 1e-6 of finite differences. It takes about a minute.
+1e-6 of SciPy's solve, and the gradient within 1e-6 of finite differences. It takes two minutes.
 """
 
 import argparse

@@ -87,6 +87,7 @@ def test_cells_have_the_solver_s_probabilities_and_true_gradients(name):
     assert found == pytest.approx(oracle.slope(total, model, direction), rel=1e-6)
 
 
+@slow
 def test_statistics_that_a_change_of_scale_correlates():
     """The sum and the difference are independent only if the two scales are equal."""
 
