@@ -37,7 +37,7 @@ from beliefjax.policies.alpha_vectors import VectorPolicy
 from beliefjax.policies.controllers import GraphPolicy
 from beliefjax.policies.policy import Policy
 from beliefjax.policies.stochastic_controller import StochasticController
-from beliefjax.policies.tabular import StatePolicy, TabularPolicy, state_policy
+from beliefjax.policies.tabular import StatePolicy, TabularPolicy, state_policy, tabular_policy
 from beliefjax.reports.advice.simulations import mean_return, simulation_answer
 from beliefjax.simulation.rollouts import simulate_part
 from beliefjax.simulation.simulated import Simulated
@@ -143,7 +143,7 @@ def _add_fit_error(
     assert report.model is not None
     chosen, actions = task.chosen, len(report.model.actions)
     if policy is None:
-        policy, chosen = TabularPolicy(np.full((1, actions), 1 / actions)), False
+        policy, chosen = tabular_policy(np.full(actions, 1 / actions)), False
     has_value = isinstance(policy, Solution | GraphPolicy | StochasticController | TabularPolicy)
     add_fit_error(
         report,

@@ -94,7 +94,7 @@ def _of_table(policy: TabularPolicy, model: POMDP) -> StochasticController:
 
 def _require_complete(table: np.ndarray, model: POMDP, *, by_step: bool) -> None:
     """A table from a file may leave out rows. Within the fit's error, any observation may occur."""
-    is_empty = ~table.any(axis=-1)
+    is_empty = table.sum(axis=-1) == 0
     if table.shape[1] > 1:
         sees_first = model.initial_emission is not None
         has_unseen_row = bool(model.channels) or table.shape[1] > model.kernel.sizes[2]

@@ -125,7 +125,8 @@ def _parameters(fitted: Fitted, covariates: PyTree) -> Parameters:
         tables = [name for name in fitted.parameters if name != "behaviour"]
         return TableEntries.of(fitted.model, (*tables, *["reward"] * maximum.regresses_rewards))
     covariates = jax.tree.map(jnp.asarray, covariates)
-    model = fitted.model if fitted.has_model else maximum.family.build(maximum.point, covariates)[0]
+    point = jnp.asarray(maximum.point)
+    model = fitted.model if fitted.has_model else maximum.family.build(point, covariates).model
     return OwnParameters(
         family=maximum.family, estimate=maximum.point, covariates=covariates, names=model.names
     )
@@ -240,7 +241,7 @@ def _with_rewards(
 ) -> Errors:
     """The rewards are the last of the parameters."""
     maximum, reward = fitted.maximum(), np.asarray(fitted.model.reward, float)
-    at_maximum, *nearby = (maximum.family.build(point) for point in (maximum.point, *moved))
+    at_maximum, *nearby = (maximum.family.build(jnp.asarray(p)) for p in (maximum.point, *moved))
     found = reward_errors(maximum.data, reward, at_maximum, nearby, local.normal / sizes)
 
     def placed(entries: np.ndarray) -> np.ndarray:

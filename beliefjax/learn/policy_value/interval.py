@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
@@ -105,7 +106,7 @@ def value_interval(
     distribution = sampling_distribution(fitted, covariates)
     if actions is not None:
         with on_host():
-            model = distribution.parameters.build(distribution.parameters.estimate)
+            model = distribution.parameters.build(jnp.asarray(distribution.parameters.estimate))
             # Its errors are clearer here than from within a compiled program.
             model.with_actions(actions)
         distribution = distribution.with_actions(model, actions)
@@ -135,7 +136,7 @@ def interval_from(
     with on_host():
         problem = DecisionProblem(
             parameters=parameters,
-            discount=None if discount is None else np.float64(discount),
+            discount=None if discount is None else np.asarray(discount, float),
             declarations=distribution.declarations,
         )
         model = model_at(problem, parameters.estimate)

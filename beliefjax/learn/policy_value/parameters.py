@@ -46,7 +46,7 @@ class TableEntries:
         """Call it with float64 enabled."""
         model = jax.tree.map(lambda leaf: jnp.asarray(leaf, float), model)
         numbers, unravel = ravel_pytree(model)
-        numbered = unravel(np.arange(len(numbers), dtype=float)).tables
+        numbered = unravel(jnp.arange(len(numbers), dtype=float)).tables
         places = {name: np.asarray(table, int) for name, table in numbered.items()}
         own = np.concatenate([places[name].ravel() for name in tables])
         estimate = np.asarray(numbers)[own]
@@ -74,7 +74,7 @@ class TableEntries:
     def build(self, parameters: Array) -> POMDP:
         """Each row is rescaled to sum to 1, so a gradient has no part that would change its sum."""
         totals = jax.ops.segment_sum(parameters, self.rows, len(parameters))[self.rows]
-        parameters /= jnp.where(self.rows == NO_ROW, 1, totals)
+        parameters = parameters / jnp.where(self.rows == NO_ROW, 1, totals)
         numbers, unravel = ravel_pytree(self.model)
         return unravel(jnp.where(self.sources < 0, numbers, parameters[self.sources]))
 

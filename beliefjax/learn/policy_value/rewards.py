@@ -17,6 +17,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 from jaxtyping import Array, Float
@@ -76,9 +77,10 @@ def reward_errors(
 ) -> RewardErrors:
     """Each of `moved` is a small step from `fitted`, and `normal` is θ̂'s error in such steps."""
     fitted, *moved = (
-        built._replace(model=replace(built.model, _reward=reward)) for built in (fitted, *moved)
+        built._replace(model=replace(built.model, _reward=jnp.asarray(reward)))
+        for built in (fitted, *moved)
     )
-    weights = first_regression(*fitted, data.pieces).weights
+    weights = first_regression(fitted.model, _behaviour(fitted), data.pieces).weights
     block = max(data.events // _MIN_CLUSTERS, _MIN_BLOCK_STEPS)
     sums = data.pieces.map_reduce(lambda log: _sums(log, fitted, moved, weights, block))
     inverse, flat = _inverse_and_null_space(sums, fails=models_failure(fitted.model))
@@ -96,6 +98,10 @@ def reward_errors(
         own=(axes * np.sqrt(variances.clip(0))).T @ inverse,
         flat=flat,
     )
+
+
+def _behaviour(built: BuiltModel) -> np.ndarray | None:
+    return None if built.behaviour is None else np.asarray(built.behaviour)
 
 
 def _inverse_and_null_space(sums: _Sums, *, fails: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -168,7 +174,8 @@ class _RewardedSteps:
         model, histories = validate(built.model, self._histories, built.behaviour)
         beliefs, so_far = (np.asarray(x).swapaxes(0, 1) for x in _filter(model, histories))
         likelihoods = np.diff(so_far[:, self._ends], prepend=0).ravel()
-        return given_action(beliefs[self._at], self.actions, built.behaviour), likelihoods
+        informed = given_action(beliefs[self._at], self.actions, _behaviour(built))
+        return np.asarray(informed), likelihoods
 
     def estimating_function(
         self, model: POMDP, beliefs: np.ndarray, weight: np.ndarray
