@@ -25,7 +25,7 @@ _COSTLY_SECONDS_PER_POINT = 0.003
 _SHORT_WINDOW = 4
 """The steps over which a run's gain is measured, before the final round."""
 _IDLE_ROUNDS = 4
-_PATIENT_SECONDS = 32
+_PATIENT_SECONDS = 24
 """The nominal time after which one idle round ends the search."""
 _LATE_MIN_GAIN = 5
 """In nats. A round's runs may stop about this far short of their optima, so less proves little."""
@@ -101,8 +101,7 @@ def _semifinal(objective: Objective, settings: SearchSettings, restarts: int) ->
     optimisers = parts.optimisers_for(replace(objective, coarse=True), settings, restarts)
     lbfgs = optimisers.lbfgs(tolerance / 20)
     rungs = [
-        Rung(lbfgs, max_steps=50, max_unconverged=4, keeps_state=True),
-        Rung(lbfgs, max_steps=100, max_unconverged=2, keeps_state=True),
+        Rung(lbfgs, max_steps=150, max_unconverged=3, keeps_state=True),
         Rung(lbfgs, max_steps=250, max_shortfall=3 * tolerance),
     ]
     return parts.within_step_limit(rungs, settings)
