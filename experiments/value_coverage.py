@@ -130,7 +130,7 @@ def outcome(truth: bj.POMDP, found: bj.ValueInterval) -> Outcome:
     return Outcome(
         below=value < found.lower,
         above=value > found.upper,
-        covers_uncorrected=found.lower <= value - found.optimism <= found.upper,
+        covers_uncorrected=found.lower + found.optimism <= value <= found.upper,
         warned=bool(found.warnings),
         has_ends=found.identified,
         width=found.upper - found.lower,

@@ -196,9 +196,9 @@ class Simulate(ModelTask, DistributedTask):
     time from 0, which then sets the default steps. `lag(CHANNEL)=X` gives the value before the
     first."""
     interval: arg.Interval = True
-    chosen: Annotated[bool | None, Parameter(negative="--no-chosen")] = None
-    """For that interval: whether the policy was chosen on the model's fit. Unless that is said or
-    evident, the interval covers both cases."""
+    chosen: Annotated[bool, Parameter(negative="--no-chosen")] = True
+    """That interval allows for the policy's having been chosen on the model's fit. If it was not,
+    --no-chosen narrows it."""
     out: arg.LogOut = None
 
 

@@ -47,7 +47,7 @@ def add_fit_error(
     caveat: str,
     policy: AnyPolicy | None,
     horizon: int | None,
-    chosen: bool | None,
+    chosen: bool,
 ) -> None:
     """For a fitted model, state the `caveat`, and add the policy's interval or say why not.
 
@@ -82,7 +82,7 @@ def _interval(
     model: POMDP,
     policy: AnyPolicy,
     horizon: int | None,
-    chosen: bool | None,
+    chosen: bool,
 ) -> ValueInterval:
     # A small solve is mostly imports, and few models need these.
     from beliefjax.learn.policy_value.interval import interval_from

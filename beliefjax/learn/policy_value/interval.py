@@ -2,8 +2,8 @@
 
 The value V(θ) is exact, and has the gradient g. By the delta method its variance is g' Σ g, for the
 fit's covariance Σ. It is identified if little of that comes from directions along which the
-likelihood is flat. The interval's `ends` are then moved down by the `optimism` of the policy's
-choice.
+likelihood is flat. The lower of the interval's `ends` is then moved down by the `optimism` of the
+policy's choice. The upper one stays: that estimate is noisy, and moving both loses coverage.
 """
 
 import math
@@ -37,17 +37,13 @@ from beliefjax.learn.policy_value.results import Sensitivity, ValueInterval
 from beliefjax.learn.policy_value.sensitivities import sensitivities
 from beliefjax.model import validation
 from beliefjax.model.decisions import Action
-from beliefjax.model.fingerprint import fingerprint, same_model
 from beliefjax.model.names import listing
-from beliefjax.model.pomdp import POMDP
-from beliefjax.solving.solution import Solution
 
 _MAX_FLAT_SHARE = 0.25
 """A value is not identified if more of its variance comes from the flat directions."""
 _MAX_WEAK_SHARE = 0.5
 _ROUNDING = 1e-6
 """A change of less than this share of the greatest reward is no evidence of anything."""
-_SAME_MODEL = 1e-6
 
 
 class _Variances(NamedTuple):
@@ -78,7 +74,7 @@ def value_interval(
     fitted: Fitted,
     policy: AnyPolicy | None = None,
     *,
-    chosen: bool | None = None,
+    chosen: bool = True,
     actions: Mapping[str, Action | Mapping[str, Any]] | None = None,
     covariates: PyTree = None,
     discount: float | None = None,
@@ -89,9 +85,9 @@ def value_interval(
     """A policy's true value, with a confidence interval that carries the error of the fit.
 
     `policy` is a solution, a graph, a `StochasticController` or a `tabular_policy`; by default, the
-    one that `pbvi` finds for the fitted model. `chosen` says whether it was chosen on this fit,
-    which makes its fitted value optimistic. Unless that is said or evident, the interval covers
-    both cases. `actions` are those of any `with_actions` since the fit. `covariates` pick one
+    one that `pbvi` finds for the fitted model. One that was chosen on this fit has an optimistic
+    fitted value, which the interval allows for; `chosen=False` says that it was not, and narrows
+    the interval. `actions` are those of any `with_actions` since the fit. `covariates` pick one
     model from a fit that has many. It warns if the log does not identify the value.
     """
     if not isinstance(fitted, Fitted):
@@ -125,7 +121,7 @@ def interval_from(
     distribution: SamplingDistribution,
     policy: AnyPolicy | None,
     *,
-    chosen: bool | None,
+    chosen: bool,
     discount: float | None,
     horizon: int | None,
     level: float = 0.95,
@@ -148,8 +144,6 @@ def interval_from(
             policy, chosen = pbvi(model, seed, horizon), True
         if len(model.actions) == 1:
             chosen = False
-        elif chosen is None and _was_solved_for(model, policy):
-            chosen = True
         controller = as_controller(policy, model)
         horizon = controller.horizon if horizon is None else horizon
         horizon = validation.checked_horizon(horizon, model.discount)
@@ -167,7 +161,7 @@ def interval_from(
         if identified:
             deviation = math.sqrt(variances.total)
             below, above = ends(distribution, evaluate, deviation, level, seed)
-            if chosen is not False:
+            if chosen:
                 excess = optimism(problem, errors.normal, controller, horizon, seed)
 
     doubts = [*distribution.doubts, *_doubts(variances, leading)]
@@ -177,7 +171,7 @@ def interval_from(
     return ValueInterval(
         value=fitted_value - excess,
         lower=fitted_value + below - excess,
-        upper=fitted_value + above - (excess if chosen else 0),
+        upper=fitted_value + above,
         level=level,
         standard_error=deviation,
         fitted_value=fitted_value,
@@ -187,12 +181,6 @@ def interval_from(
         policy=controller,
         warnings=tuple(doubts),
         statement=" ".join([*covers, distribution.assumption]),
-    )
-
-
-def _was_solved_for(model: POMDP, policy: AnyPolicy) -> bool:
-    return isinstance(policy, Solution) and same_model(
-        policy.policy.fingerprint, fingerprint(model), _SAME_MODEL
     )
 
 
@@ -229,19 +217,14 @@ def _doubts(variances: _Variances, leading: tuple[Sensitivity, ...]) -> list[str
     return []
 
 
-def _coverage(level: float, chosen: bool | None, excess: float) -> str:
+def _coverage(level: float, chosen: bool, excess: float) -> str:
     covers = (
         f"The {100 * level:g}% interval is for the true value of this policy, and carries the "
         "error of the fit. It assumes that the model's form is right."
     )
-    if chosen is False:
+    if not chosen:
         return f"{covers} It holds only if the policy was not chosen on this log."
-    if chosen:
-        return (
-            f"{covers} The policy was chosen on this fit, so its fitted value was lowered by "
-            f"{excess:.3g}, the estimated optimism."
-        )
     return (
-        f"{covers} The policy may have been chosen on this fit, so the estimate and the lower end "
-        f"were lowered by {excess:.3g}, the estimated optimism."
+        f"{covers} To allow for the policy's having been chosen on this fit, the estimate and the "
+        f"lower end were lowered by {excess:.3g}, the estimated optimism."
     )

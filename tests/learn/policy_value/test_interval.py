@@ -185,10 +185,7 @@ def test_the_optimism_of_choosing_between_two_arms(bandit):
 
     chosen, given = found[0], bj.value_interval(fitted, solution, chosen=False)
     assert chosen.value == approx(arms[0].mean() - chosen.optimism)
-    assert chosen.upper == approx(given.upper - chosen.optimism)
-    # A graph does not say where it came from.
-    either = bj.value_interval(fitted, solution.graph)
-    assert (either.lower, either.upper) == approx((chosen.lower, given.upper))
+    assert (chosen.lower, chosen.upper) == approx((given.lower - chosen.optimism, given.upper))
 
 
 def test_bad_input(chain):
