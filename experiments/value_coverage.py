@@ -4,9 +4,10 @@
 
 Each replication simulates a log, fits it, and values two policies: one that was given beforehand,
 and the one that is solved on that fit. The truth is each one's exact value in the true model.
-Replication k has the seed k. A fit starts once, from the truth mixed with uniform rows, since the
-study is of the interval and not of the search. It fails unless every 95% interval covers 92% to 98%
-of the time, and the models that are not identified get a warning.
+The seeds start at 1,000, since lower ones served to design the interval. A fit starts once, from
+the truth mixed with uniform rows, since the study is of the interval and not of the search. It
+fails unless every 95% interval covers 92% to 98% of the time, and the models that are not
+identified get a warning.
 """
 
 import argparse
@@ -25,6 +26,7 @@ import beliefjax as bj
 
 TARGET = (0.92, 0.98)
 MIN_WARNED = 0.95
+FIRST_SEED = 1000
 
 # The states are well and sick, and the actions wait and treat. Treating costs 0.25.
 TRANSITION = np.array([[[0.85, 0.15], [0.2, 0.8]], [[0.9, 0.1], [0.6, 0.4]]])
@@ -180,7 +182,7 @@ def main() -> None:
     for name in options.only:
         design = designs()[name]
         given = bj.pbvi(design.truth, 0) if design.given is None else design.given
-        runs = [replicate(design, given, seed) for seed in range(options.replications)]
+        runs = [replicate(design, given, FIRST_SEED + k) for k in range(options.replications)]
         for kind, outcomes in zip(("given", "solved"), zip(*runs, strict=True), strict=False):
             met.append(verdict(f"{name}, {kind}", outcomes, identified=design.identified))
     sys.exit(not all(met))
