@@ -16,6 +16,7 @@ from jaxtyping import Array, PRNGKeyArray, UInt32
 
 from beliefjax.compute.arrays import is_concrete
 from beliefjax.compute.profile import profile
+from beliefjax.errors import InputError
 
 _DEFAULT_GENERATOR = "threefry2x32"
 
@@ -24,6 +25,9 @@ def as_key(key: Array | int) -> PRNGKeyArray:
     """A key for the device, from a seed or from a JAX key."""
     dtype = getattr(key, "dtype", np.int64)
     is_seed = np.ndim(key) == 0 and not jnp.issubdtype(dtype, jax.dtypes.prng_key)
+    if key is None or np.ndim(key) > (dtype == np.uint32):
+        given = "None" if key is None else f"an array of shape {np.shape(key)}"
+        raise InputError(f"the key must be one JAX key or one seed, and it is {given}")
     if profile().has_float64:
         return jax.random.key(key) if is_seed else jnp.asarray(key)
     if is_seed and is_concrete(key):

@@ -9,9 +9,7 @@ derivative need pass through the solver.
 Source: Milgrom and Segal (2002), "Envelope theorems for arbitrary choice sets".
 """
 
-import warnings
-from dataclasses import replace
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -33,12 +31,19 @@ from beliefjax.differentiable.evaluation.node_values import (
     backward_induction,
     nan_unless,
     node_values,
+    warn_of_rounding,
+)
+from beliefjax.differentiable.evaluation.policies import (
+    ControllerPolicy,
+    PolicyOrResult,
+    as_controller,
+    check_controller,
 )
 from beliefjax.errors import InputError, TooCostlyError
 from beliefjax.model import validation
 from beliefjax.model.by_step import depends_on_step
 from beliefjax.model.kernels import JointKernel
-from beliefjax.model.names import Names, counted
+from beliefjax.model.names import counted
 from beliefjax.model.pomdp import POMDP, require_one_model
 from beliefjax.policies.controllers import NO_NODE, GraphPolicy
 from beliefjax.policies.policy import require_steps_covered
@@ -46,44 +51,32 @@ from beliefjax.policies.stochastic_controller import StochasticController
 
 _MAX_ENTRIES = 2**25
 """The most numbers in one array, on a CPU. A gradient holds about fifteen such arrays."""
-_ROUGH = 0.01
-"""A relative error from rounding that deserves a warning."""
-
-
-class Solved(Protocol):
-    """A result of `solve` or of `pbvi`."""
-
-    @property
-    def graph(self) -> GraphPolicy: ...
 
 
 def controller_value(
     model: POMDP,
-    controller: GraphPolicy | StochasticController | Solved,
-    *,
+    controller: PolicyOrResult,
     horizon: int | None = None,
 ) -> Float[Array, ""]:
     """A controller's exact value at the start, under jit, vmap and derivatives of any order.
 
-    The controller is a graph or a `StochasticController`; or a result of `solve` or `pbvi`, for
-    its graph. It need not have been made for this model. `horizon` is by default its own. At an
-    optimal controller, the gradient in the model is that of the optimal value.
+    The controller is a graph, a `StochasticController` or a `tabular_policy`; or a result of
+    `solve`, `pbvi` or `train_controller`, for its controller. It need not have been made for this
+    model. `horizon` is by default its own. At an optimal controller, the gradient in the model is
+    that of the optimal value.
 
     A graph has no value in a model that can lead it to an outcome for which it has no edge. That
     is refused; or under jit and vmap, the value and its gradient are NaN.
     """
-    if not isinstance(model, POMDP):
-        raise InputError(f"the first argument must be the model, not a {type(model).__name__}")
     require_one_model(model)
-    policy = _checked_controller(controller)
+    policy = as_controller(controller, model)
     horizon = _checked_horizon(model, policy, horizon)
-    # Labels are static, so each set of them would be compiled afresh.
-    discrete = replace(discretised(model, policy.partition, horizon), names=Names(), payoff=None)
+    warn_of_rounding(model, horizon)
+    discrete = discretised(model, policy.partition, horizon)
+    check_controller(policy, model)
     if isinstance(policy, StochasticController):
-        policy.check(model, 0)
         value = _value_of_stochastic(discrete, policy, horizon)
     else:
-        _check_graph(model, policy)
         value = _value_of_graph(model, discrete, policy, horizon)
     if is_concrete(known := jax.lax.stop_gradient(value)) and not np.isfinite(known):
         raise InputError(
@@ -93,39 +86,12 @@ def controller_value(
     return value
 
 
-def _checked_controller(controller: object) -> GraphPolicy | StochasticController:
-    policy = getattr(controller, "graph", controller)
-    if not isinstance(policy, GraphPolicy | StochasticController):
-        raise InputError(
-            f"a {type(controller).__name__} is not a finite-state controller; give a result of "
-            "solve or pbvi, its graph, or a StochasticController. For any other policy, simulate "
-            "estimates the value"
-        )
-    if isinstance(policy, GraphPolicy):
-        is_stack = np.ndim(policy.node_actions) > 1
-    else:
-        is_stack = np.ndim(policy.action_probabilities) > 2
-    if is_stack:
-        raise InputError("this is a stack of controllers; map over it with jax.vmap, or index it")
-    return policy
-
-
-def _checked_horizon(
-    model: POMDP, policy: GraphPolicy | StochasticController, horizon: int | None
-) -> int | None:
+def _checked_horizon(model: POMDP, policy: ControllerPolicy, horizon: int | None) -> int | None:
     discount = model.discount
     horizon = validation.checked_horizon(policy.horizon if horizon is None else horizon, discount)
     require_steps_covered(policy.horizon, horizon or 0)
     if horizon is None and depends_on_step(model):
         raise InputError("the model depends on the step, so give a horizon")
-    if horizon is None and is_concrete(discount):
-        error = float(jnp.finfo(model.dtype).eps) / (1 - float(discount))
-        if error > _ROUGH:
-            warnings.warn(
-                f"at this discount, rounding in {model.dtype} may change the value by {error:.0%} "
-                "or more; use float64, or give a horizon",
-                stacklevel=3,
-            )
     return horizon
 
 
@@ -158,31 +124,6 @@ def _stochastic_value(
     controller = Stochastic(*(table.astype(model.dtype) for table in tables))
     start = start_pairs(model, first_node.astype(model.dtype))
     return (start * node_values(model, controller, horizon)).sum()
-
-
-def _check_graph(model: POMDP, policy: GraphPolicy) -> None:
-    # `check` also refuses edges for rewards, which can be valued though they cannot be run.
-    replace(policy, reward_count=1).check(model, 0)
-    rewards = len(model.kernel.reward_values) if isinstance(model.kernel, JointKernel) else 0
-    if policy.reward_count not in (1, rewards):
-        raise InputError(
-            f"the graph's edges depend on which of {policy.reward_count} rewards is seen, and in "
-            f"this model {f'there are {rewards}' if rewards else 'none is'}"
-        )
-    outcomes = (len(policy.start_nodes) - 1) * policy.reward_count
-    for name, least, count in (
-        ("node_actions", 0, model.kernel.sizes[0]),
-        ("edge_outcomes", -1, outcomes),
-        ("successors", NO_NODE, len(policy)),
-        ("start_nodes", NO_NODE, len(policy)),
-    ):
-        if is_concrete(table := getattr(policy, name)):
-            table = np.asarray(table)
-            if len(wrong := np.argwhere((table < least) | (table >= count))):
-                raise InputError(
-                    f"the graph's {name}{wrong[0].tolist()} is {table[tuple(wrong[0])]}; in this "
-                    f"model it must be from {least} to {count - 1}"
-                )
 
 
 class _Valued(NamedTuple):
@@ -229,7 +170,7 @@ def _graph_value(
 
 
 def _is_in_range(model: POMDP, layers: Graph, starts: Array) -> Bool[Array, ""]:
-    """What `_check_graph` could not see, if the graph is being traced."""
+    """What `check_controller` could not see, if the graph is being traced."""
     nodes = layers.action.shape[1]
     has_actions = ((layers.action >= 0) & (layers.action < model.kernel.sizes[0])).all()
     has_nodes = [((t >= NO_NODE) & (t < nodes)).all() for t in (layers.successor, starts)]

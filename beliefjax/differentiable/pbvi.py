@@ -23,6 +23,7 @@ from beliefjax.compute.profile import profile
 from beliefjax.compute.program_cache import jit_large
 from beliefjax.compute.random_keys import as_key
 from beliefjax.differentiable.evaluation.discrete import discretised
+from beliefjax.differentiable.evaluation.node_values import warn_of_rounding
 from beliefjax.differentiable.point_based.backup import Nodes
 from beliefjax.differentiable.point_based.beliefs import start_nodes
 from beliefjax.differentiable.point_based.cells import default_partition
@@ -31,7 +32,7 @@ from beliefjax.display import Displayable
 from beliefjax.errors import InputError, TooCostlyError
 from beliefjax.model import validation
 from beliefjax.model.by_step import require_stationary
-from beliefjax.model.names import Names, counted
+from beliefjax.model.names import counted
 from beliefjax.model.pomdp import POMDP, require_one_model
 from beliefjax.planning.bellman import symbol_kernel
 from beliefjax.policies.alpha_vectors import BlockVectors, VectorPolicy
@@ -86,6 +87,7 @@ def pbvi(
     horizon = validation.checked_horizon(horizon, model.discount)
     if horizon is None:
         require_stationary(model, "pbvi without a horizon")
+    warn_of_rounding(model, horizon)
     if iterations is not None:
         iterations = validation.checked_count("iterations", iterations)
     if not isinstance(start, PointBasedSolution | None):
@@ -94,8 +96,7 @@ def pbvi(
         partition = start.graph.partition
     if partition is None and model.channels:
         partition = default_partition(model)
-    # Labels are static, so each set of them would be compiled afresh.
-    discrete = replace(discretised(model, partition, horizon), names=Names())
+    discrete = discretised(model, partition, horizon)
     if nodes is not None:
         nodes = validation.checked_count("nodes", nodes, least=1)
     else:

@@ -63,7 +63,7 @@ def soft_policy(
     else:
         points = _checked_points(beliefs, model)
         count = len(points)
-    symbols = discretised(model, partition)
+    symbols = discretised(model, partition, horizon)
     _require_affordable(symbols, count, horizon)
     planned = _planned(symbols, temperature, points, count=count, horizon=horizon)
     policy = replace(planned, model=model)

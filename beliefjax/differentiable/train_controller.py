@@ -58,7 +58,7 @@ def train_controller(
     optimizer: optax.GradientTransformation | None = None,
     steps: int = 400,
     restarts: int | None = None,
-    start: StochasticController | None = None,
+    start: TrainedController | StochasticController | None = None,
     partition: Partition | None = None,
 ) -> TrainedController:
     """A stochastic controller of `nodes` nodes, trained on its exact value; a local optimum.
@@ -81,8 +81,12 @@ def train_controller(
         optimizer = default_optimizer(steps)
     if not isinstance(optimizer, optax.GradientTransformation):
         raise InputError(f"optimizer must be such as optax.adam(0.1), not {optimizer!r:.40}")
+    if isinstance(start, TrainedController):
+        start = start.controller
     if not isinstance(start, StochasticController | None):
-        raise InputError(f"start must be a StochasticController, not a {type(start).__name__}")
+        raise InputError(
+            f"start must be a StochasticController or a result, not a {type(start).__name__}"
+        )
     if partition is None and start is not None:
         partition = start.partition
     ensemble = ensemble_of(models, partition, horizon)

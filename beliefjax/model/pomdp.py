@@ -286,9 +286,11 @@ class POMDP(Displayable):
 
 
 def require_one_model(model: POMDP) -> None:
-    """Refuse a pytree of stacked models, which only `vmap` can take apart; and a simulator."""
+    """Refuse a pytree of stacked models, which only `vmap` can take apart; and any other thing."""
     if isinstance(model, Simulator):
         raise InputError("this needs a POMDP's tables, and a Simulator has none")
+    if not isinstance(model, POMDP):
+        raise InputError(f"the model must be a POMDP, as from load_model, and not {model!r:.40}")
     if model.start.ndim > 1:
         raise InputError(
             f"this is a stack of models of shape {model.start.shape[:-1]}, and one model is "

@@ -36,7 +36,7 @@ from beliefjax.model.names import Names, require_same_order
 from beliefjax.model.pomdp import POMDP
 from beliefjax.model.validation import checked_beliefs
 from beliefjax.policies.belief_based import BeliefBasedPolicy
-from beliefjax.policies.policy import PolicyInput, require_steps_covered
+from beliefjax.policies.policy import PolicyInput, require_one_policy, require_steps_covered
 
 _VALUES_AT_ONCE = 2**21
 _MIN_BELIEFS = 8
@@ -188,6 +188,7 @@ class VectorPolicy(BeliefBasedPolicy):
 
     def check(self, model: POMDP, steps: int) -> None:
         """See `Policy`."""
+        require_one_policy(self.floor.shape[:-2])
         require_same_order("the policy's", self._names, model.names)
         actions, states, _ = model.kernel.sizes
         if self.floor.shape[1] != states:

@@ -24,7 +24,7 @@ from beliefjax.model.emissions import UNSEEN
 from beliefjax.model.names import Names, counted, require_same_order
 from beliefjax.model.pomdp import POMDP
 from beliefjax.policies.partition import INITIAL, Partition
-from beliefjax.policies.policy import Policy, PolicyInput, require_steps_covered
+from beliefjax.policies.policy import Policy, PolicyInput, require_one_policy, require_steps_covered
 
 NO_NODE = -1
 """The node, and the action, after an outcome that the graph has no edge for."""
@@ -88,12 +88,18 @@ class GraphPolicy(Policy[Nodes]):
 
     def check(self, model: POMDP, steps: int) -> None:
         """See `Policy`."""
-        require_same_order("the policy's", self._names, model.names)
         if self.reward_count > 1:
             raise InputError(
                 "this graph's edges depend on the rewards as well as the observations, so it "
                 "cannot be run; use the solution's alpha vectors (solution.policy) instead"
             )
+        self.check_outcomes(model)
+        require_steps_covered(self.horizon, steps)
+
+    def check_outcomes(self, model: POMDP) -> None:
+        """The part of `check` that a graph must pass to be valued, if not to be run."""
+        require_one_policy(jnp.shape(self.node_actions)[:-1])
+        require_same_order("the policy's", self._names, model.names)
         if self.partition is None:
             expected = counted(len(self.start_nodes) - 1, "observation")
         else:
@@ -101,7 +107,6 @@ class GraphPolicy(Policy[Nodes]):
         found = counted(model.kernel.sizes[2], "channel" if model.channels else "observation")
         if expected != found:
             raise InputError(f"the policy is for {expected}, and the model has {found}")
-        require_steps_covered(self.horizon, steps)
 
     def with_names_of(self, model: POMDP) -> "GraphPolicy":
         """The same graph, which refuses a model that has these labels in another order."""

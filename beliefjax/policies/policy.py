@@ -99,6 +99,15 @@ class Policy(Protocol[State]):
         return None
 
 
+def require_one_policy(batch_shape: tuple[int, ...]) -> None:
+    """Refuse a pytree of stacked policies, such as `jax.vmap` of `pbvi` gives."""
+    if batch_shape:
+        raise InputError(
+            f"this is a stack of policies of shape {batch_shape}, and one is needed; map over it "
+            "with jax.vmap, or take one with jax.tree.map(lambda leaf: leaf[0], stack)"
+        )
+
+
 def require_steps_covered(horizon: int | None, steps: int) -> None:
     """Refuse episodes that are longer than a policy's horizon, where it has one."""
     if horizon is not None and steps > horizon:

@@ -28,7 +28,7 @@ from beliefjax.model.names import Names, counted, require_same_order
 from beliefjax.model.pomdp import POMDP
 from beliefjax.model.validation import as_numbers, checked_count
 from beliefjax.policies.partition import INITIAL, Partition
-from beliefjax.policies.policy import Policy, PolicyInput, require_steps_covered
+from beliefjax.policies.policy import Policy, PolicyInput, require_one_policy, require_steps_covered
 
 NodePosterior = Float[Array, "batch node"]
 """It is all zeros after an outcome that the controller does not know, such as a missing one."""
@@ -122,6 +122,7 @@ class StochasticController(Policy[NodePosterior], Displayable):
 
     def check(self, model: POMDP, steps: int) -> None:
         """See `Policy`."""
+        require_one_policy(self.action_probabilities.shape[:-2])
         require_same_order("the policy's", self._names, model.names)
         actions, _, observations = model.kernel.sizes
         if self.partition is None:

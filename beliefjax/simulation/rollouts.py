@@ -272,7 +272,7 @@ def _or_uniform(policy: Policy | None, actions: int, dtype: np.dtype) -> Policy:
     if not isinstance(policy, Policy):
         raise TypeError(
             f"expected a policy, not {type(policy).__name__}: see tabular_policy, belief_policy "
-            "and lookahead_policy"
+            "and lookahead_policy. Of a result, give its policy, graph or controller"
         )
     return policy
 

@@ -180,7 +180,7 @@ def test_transformations():
     every_pair = jax.vmap(jax.vmap(bj.controller_value, (None, 0)), (0, None))
     expected = [[oracle.graph_value(case, graph) for graph in graphs] for case in cases]
     np.testing.assert_allclose(jax.jit(every_pair)(models, stacked), expected, rtol=1e-11)
-    with pytest.raises(bj.InputError, match="stack of controllers"):
+    with pytest.raises(bj.InputError, match="stack of policies"):
         bj.controller_value(CASE.model, stacked)
 
     direction = oracle.random_direction(0, CASE.model)
@@ -324,6 +324,18 @@ def test_what_cannot_be_refused_under_jit_is_nan():
         assert np.isnan(value(CASE.model, replace(graph, **{name: getattr(graph, name) + 3})))
 
 
+def test_a_table_has_the_value_and_gradient_of_its_closed_form():
+    """Opening either door blindly is worth −45, and listening −1."""
+
+    def value(listens):
+        return bj.controller_value(
+            tiger(), bj.tabular_policy(jnp.array([listens, 1 - listens, 0])), 2
+        )
+
+    assert value(0.5) == pytest.approx(-23 * 1.95)
+    assert jax.jit(jax.grad(value))(0.5) == pytest.approx(44 * 1.95)
+
+
 def test_refusals():
     model, graph = tiger(), graph_of([0, 2], [[0, 1], [0, 0]], [0, 0, 0])
     swapped = model.with_names(actions=["left", "listen", "right"])
@@ -335,8 +347,8 @@ def test_refusals():
     with pytest.raises(TooCostlyError, match=r"32,?768 nodes"):
         bj.controller_value(wide, long)
     for arguments, message in [
-        ((graph, model), "first argument must be the model"),
-        ((model, bj.tabular_policy([1.0, 0, 0])), "not a finite-state controller"),
+        ((graph, model), "the model must be a POMDP"),
+        ((model, bj.state_policy(np.eye(3)[:2])), "no finite-state controller"),
         ((swapped, graph.with_names_of(model)), "actions are in another order"),
         ((model, long), "for 1 observation, and the model has 2"),
         ((model, replace(graph, reward_count=2)), "which of 2 rewards is seen"),

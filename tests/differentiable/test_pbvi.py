@@ -191,6 +191,22 @@ def test_growing_the_controller_reaches_sarsop_s_bound(public_models):
     assert float(row["lower"]) - 2e-3 <= value <= float(row["upper"])
 
 
+def test_a_stack_of_results_is_neither_saved_nor_run(tmp_path):
+    model = oracle.random_case(0, "factored").model
+    stack = jax.tree.map(lambda leaf: np.stack([leaf] * 2), few(model, 0))
+    for policy in (stack.graph, stack.policy):
+        with pytest.raises(bj.InputError, match="stack of policies"):
+            bj.save_policy(tmp_path / "policy.npz", policy, model)
+        with pytest.raises(bj.InputError, match="stack of policies"):
+            bj.simulate(model, 0, 2, 2, policy)
+
+
+def test_it_warns_where_rounding_may_lift_the_value_over_the_optimum(single):
+    model = tiger(0.85, 0.999999)
+    with pytest.warns(UserWarning, match="rounding in float32"):
+        jax.eval_shape(lambda: few(model, 0).value)
+
+
 def test_bad_input_is_refused():
     model = oracle.random_case(0, "factored").model
     result = few(model, 0)
@@ -202,6 +218,10 @@ def test_bad_input_is_refused():
         (lambda: bj.pbvi(model, 0, 5, start=result), "horizon is 5"),
         (lambda: bj.pbvi(tiger(0.85), 0, start=result), "number of states is 2"),
         (lambda: bj.pbvi(jax.tree.map(lambda x: x[None], model), 0), "stack of models"),
+        (lambda: bj.pbvi("tiger", 0), "must be a POMDP"),
+        (lambda: bj.pbvi(model, None), "one JAX key or one seed"),
+        (lambda: bj.pbvi(model, jax.random.split(jax.random.key(0))), "one JAX key or one seed"),
+        (lambda: bj.pbvi(model, 0, partition=result), "partition must be"),
     ):
         with pytest.raises(bj.InputError, match=words):
             call()

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp, softmax
 
 import beliefjax as bj
+from beliefjax.differentiable.point_based.cells import default_partition
 from beliefjax.differentiable.soft import anderson
 from beliefjax.policies.replay import action_probabilities
 from experiments.inverse_planning import GridPlanner, tiger
@@ -207,6 +208,21 @@ def test_measurements_are_planned_for_by_their_cells_and_filtered_as_they_are():
     assert solution.lower - 0.2 < agent.value < solution.upper + 0.01 * np.log(3) / 0.05
     run = bj.simulate(model, 0, 20, 8, agent)
     assert_allclose(agent.log_likelihood(run), np.log(run.propensities).sum(axis=1), atol=1e-8)
+
+
+@pytest.mark.slow
+def test_a_logistic_transition_in_the_step_is_planned_for_as_its_tables():
+    moves, slopes = np.array([[[0.9, 0.1], [0.2, 0.8]], [[0.5, 0.5]] * 2]), np.array([0, 0.7])
+    by_step = moves * np.exp(np.arange(3)[:, None, None, None] * slopes)
+    logistic = bj.Logistic(moves, np.broadcast_to(slopes[:, None], (2, 2, 2, 1)), ["step"])
+    sensor = bj.Gaussian(np.array([[[0.0], [1.5]]] * 2), np.ones((2, 2, 1)))
+    models = [
+        bj.POMDP.from_factors(transition, sensor, [[1, -1], [0, 0]], [0.7, 0.3], 0.9)
+        for transition in (logistic, by_step / by_step.sum(axis=-1, keepdims=True))
+    ]
+    cells = default_partition(models[1])
+    found, expected = (bj.soft_policy(model, 0.5, 3, partition=cells).value for model in models)
+    assert_allclose(found, expected)
 
 
 def test_an_iteration_without_a_fixed_point_says_so():

@@ -69,6 +69,14 @@ def test_a_listening_budget_is_spent_on_the_best_mixture(budget):
     assert result.cost <= budget
 
 
+@pytest.mark.slow
+def test_a_result_stands_for_its_controller():
+    result = on_tiger(0, 100)
+    assert bj.controller_value(TIGER, result) == pytest.approx(OPTIMUM, abs=1e-5)
+    again = on_tiger(1, 100, start=result, optimizer=default_optimizer(400), steps=1)
+    assert again.value == pytest.approx(OPTIMUM, abs=1e-3)
+
+
 def test_the_budget_holds_however_short_the_training():
     result = on_tiger(0, 9, optimizer=default_optimizer(400), steps=13)
     assert earned(TIGER, result.controller, LISTENS) <= 9
@@ -103,7 +111,7 @@ def test_cvar_is_rockafellar_and_uryasev_s_maximum(tail):
     ("models", "options", "message"),
     [
         ([], {}, "models must be a POMDP"),
-        ([TIGER, 3], {}, r"models\[1\]: it must be a POMDP"),
+        ([TIGER, 3], {}, r"models\[1\]: the model must be a POMDP"),
         ([TIGER, bj.load_model("random:2,2,2")], {}, "number of actions is 2, and the first"),
         ([TIGER, TIGER.with_names(actions=TIGER.actions[::-1])], {}, "another order"),
         (bj.load_model("tiger", discount=1), {}, "give a horizon"),

@@ -18,7 +18,7 @@ from beliefjax.reports.advice.intervals import interval_answer, sensitivity_rows
 from beliefjax.reports.quantities import Quantity
 
 if TYPE_CHECKING:
-    from beliefjax.learn.policy_value.controllers import AnyPolicy
+    from beliefjax.differentiable.evaluation.policies import PolicyOrResult
     from beliefjax.learn.policy_value.results import ValueInterval
 
 _JSON_FIELDS = (
@@ -45,7 +45,7 @@ def add_fit_error(
     terminal: Terminal,
     *,
     caveat: str,
-    policy: AnyPolicy | None,
+    policy: PolicyOrResult | None,
     horizon: int | None,
     chosen: bool,
 ) -> None:
@@ -80,7 +80,7 @@ def add_fit_error(
 def _interval(
     task: Solve | Simulate,
     model: POMDP,
-    policy: AnyPolicy,
+    policy: PolicyOrResult,
     horizon: int | None,
     chosen: bool,
 ) -> ValueInterval:

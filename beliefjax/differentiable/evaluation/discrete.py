@@ -17,7 +17,7 @@ from beliefjax.model.measurements.channels import Channels
 from beliefjax.model.measurements.covariates import STEP
 from beliefjax.model.measurements.kernel import MeasuredKernel
 from beliefjax.model.measurements.transitions import ByStep, Logistic
-from beliefjax.model.names import counted, listing
+from beliefjax.model.names import Names, counted, listing
 from beliefjax.model.pomdp import POMDP
 from beliefjax.policies.partition import Partition
 
@@ -28,12 +28,19 @@ def discretised(
     """A model of symbols as it is; or the one whose symbols are the cells of the measurements.
 
     A `Logistic` transition in the step needs the `horizon`, for it becomes a table for each step.
+    The labels and the simulator's `payoff` are dropped: no value depends on them, and each set of
+    labels would be compiled afresh.
     """
+    if not isinstance(partition, Partition | None):
+        raise InputError(
+            "partition must be such as solve(model).graph.partition, and not a "
+            f"{type(partition).__name__}"
+        )
     kernel = model.kernel
     if not isinstance(kernel, MeasuredKernel):
         if partition is not None:
             raise InputError("the controller is for measurements, and the model has symbols")
-        return model
+        return replace(model, names=Names(), payoff=None)
     if partition is None:
         raise InputError("the controller is for symbols, and the model has measurements")
     actions, states, channels = kernel.sizes
@@ -56,7 +63,8 @@ def discretised(
         model,
         kernel=FactoredKernel(transition, emission),
         initial_emission=first,
-        names=replace(model.names, observations=None),
+        names=Names(),
+        payoff=None,
     )
 
 

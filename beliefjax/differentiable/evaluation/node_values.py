@@ -6,6 +6,7 @@ Source: Hansen (1998), "Solving POMDPs by searching in policy space".
 """
 
 import math
+import warnings
 from collections.abc import Callable
 from functools import partial
 
@@ -13,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from beliefjax.compute.arrays import einsum
+from beliefjax.compute.arrays import einsum, is_concrete
 from beliefjax.compute.devices import scaled_budget
 from beliefjax.compute.linear_solve import LinearMap, solve_chain
 from beliefjax.differentiable.evaluation import chain
@@ -35,6 +36,8 @@ _KEPT_VALUES = 2**22
 """A gradient over a horizon keeps every step's values, if they are no more than this."""
 _LEAST_PROBABILITY = -1e-3
 """It leaves room for rounding, and for finite differences around a probability of 0."""
+_ROUGH = 0.01
+"""A relative error from rounding that deserves a warning."""
 
 
 def backup(
@@ -116,6 +119,18 @@ def backward_induction(
         segment = jax.checkpoint(back_up_all, prevent_cse=False)
         first, _ = jax.lax.scan(segment, last, steps, reverse=True)
     return nan_unless(has_probabilities(model), first)
+
+
+def warn_of_rounding(model: POMDP, horizon: int | None) -> None:
+    """Without a horizon, V's relative error is about ε / (1 − γ). For a public function to call."""
+    if horizon is None and is_concrete(model.discount):
+        error = float(jnp.finfo(model.dtype).eps) / (1 - float(model.discount))
+        if error > _ROUGH:
+            warnings.warn(
+                f"at this discount, rounding in {model.dtype} may change the value by {error:.0%} "
+                "or more; use float64, or give a horizon",
+                stacklevel=3,
+            )
 
 
 def nan_unless(is_valid: Bool[Array, ""], values: Array) -> Array:

@@ -21,6 +21,7 @@ from beliefjax.compute.arrays import gather, scatter_add
 from beliefjax.differentiable.evaluation.controllers import Deterministic
 from beliefjax.differentiable.evaluation.discrete import start_beliefs
 from beliefjax.differentiable.evaluation.node_values import Values
+from beliefjax.differentiable.mdp_guide import mdp_q_values
 from beliefjax.differentiable.point_based.backup import after, best_nodes, normalised, total
 from beliefjax.model.by_step import at_step
 from beliefjax.model.pomdp import POMDP
@@ -113,15 +114,6 @@ def _draw(weights: Float[Array, "choice batch"], uniform: Float[Array, " batch"]
     return (cumulative[:-1] <= uniform * cumulative[-1]).sum(axis=0, dtype=jnp.int32)
 
 
-def _mdp_policy(model: POMDP) -> Int[Array, " state"]:
-    """About the best action in each state, were the state seen."""
-
-    def sweep(_: int, q_values: Array) -> Array:
-        return model.reward + model.discount * model.kernel.expectations(q_values.max(axis=0))
-
-    return jax.lax.fori_loop(0, _MDP_SWEEPS, sweep, model.reward).argmax(axis=0)
-
-
 class _Explorers(NamedTuple):
     belief: Float[Array, "explorer state"]
     state: Int[Array, " explorer"]
@@ -133,7 +125,8 @@ def explore(
 ) -> Float[Array, "step explorer state"]:
     """The beliefs along trajectories whose actions range from the MDP's best to random ones."""
     actions, states, _ = model.kernel.sizes
-    guide, each = _mdp_policy(at_step(model, 0)), jnp.arange(explorers)
+    at_first, each = at_step(model, 0), jnp.arange(explorers)
+    guide = mdp_q_values(at_first, at_first.reward, _MDP_SWEEPS).argmax(axis=0)
     randomness = jnp.linspace(0, 1, explorers, dtype=jnp.float32) ** 2
     uniforms = jax.random.uniform(key, [(steps + 1) * 6 * explorers], jnp.float32)
     uniforms = uniforms.reshape(-1, 6, explorers)

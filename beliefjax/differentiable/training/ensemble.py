@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -13,7 +12,7 @@ from beliefjax.compute.arrays import is_concrete
 from beliefjax.compute.program_cache import signature
 from beliefjax.differentiable.evaluation.discrete import discretised
 from beliefjax.errors import InputError, TooCostlyError, located
-from beliefjax.model.names import Names, listing, require_same_order
+from beliefjax.model.names import listing, require_same_order
 from beliefjax.model.pomdp import POMDP, require_one_model
 from beliefjax.policies.partition import Partition
 
@@ -81,13 +80,10 @@ def _discrete(model: POMDP, partition: Partition | None, horizon: int | None) ->
             "the model has measurements, and a controller sees cells of them; give partition, "
             "such as solve(model).graph.partition"
         )
-    # Labels and the simulator's reward table are static, and no value depends on them.
-    return replace(discretised(model, partition, horizon), payoff=None, names=Names())
+    return discretised(model, partition, horizon)
 
 
 def _require_alike(model: POMDP, first: POMDP) -> None:
-    if not isinstance(model, POMDP):
-        raise InputError(f"it must be a POMDP, not a {type(model).__name__}")
     require_one_model(model)
     require_same_order("the first model's", first.names, model.names)
     for (what, own), expected in zip(

@@ -15,8 +15,10 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from beliefjax.belief.bayes import condition
 from beliefjax.compute.arrays import einsum
 from beliefjax.differentiable.evaluation.discrete import start_beliefs
+from beliefjax.differentiable.mdp_guide import mdp_q_values
 from beliefjax.differentiable.training.problem import Tables
 from beliefjax.model.pomdp import POMDP
 from beliefjax.planning.bellman import symbol_kernel
@@ -36,11 +38,7 @@ def initial_logits(
 ) -> Tables:
     """Normal noise, plus `lean` times the logits of a controller that follows beliefs."""
     belief_key, noise_key = jax.random.split(key)
-
-    def sweep(_: int, q_values: Array) -> Array:
-        return reward + model.discount * model.kernel.expectations(q_values.max(axis=0))
-
-    q_values = jax.lax.fori_loop(0, _MDP_SWEEPS, sweep, reward)
+    q_values = mdp_q_values(model, reward, _MDP_SWEEPS)
     beliefs = _reachable_beliefs(model, q_values, belief_key, nodes)
 
     def nearest(joint: Float[Array, "*batch state"]) -> Float[Array, "*batch node"]:
@@ -88,6 +86,5 @@ def _successors(model: POMDP, beliefs: Beliefs) -> Float[Array, "node action out
 
 def _affinity(joint: Float[Array, "*batch state"], beliefs: Beliefs) -> Float[Array, "*batch node"]:
     """One minus the squared Hellinger distance, from each normalised row to each belief."""
-    evidence = joint.sum(axis=-1, keepdims=True)
-    posterior = joint / jnp.where(evidence > 0, evidence, 1)
+    posterior, _ = condition(joint)
     return einsum("...s,ns->...n", jnp.sqrt(posterior), jnp.sqrt(beliefs))

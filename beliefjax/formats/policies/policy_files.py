@@ -18,6 +18,7 @@ from beliefjax.model.measurements.kernel import MeasuredKernel
 from beliefjax.model.pomdp import POMDP
 from beliefjax.policies.alpha_vectors import VectorPolicy
 from beliefjax.policies.controllers import GraphPolicy
+from beliefjax.policies.policy import require_one_policy
 from beliefjax.policies.stochastic_controller import StochasticController
 from beliefjax.policies.tabular import TabularPolicy
 from beliefjax.solving.policy_graphs import traced_graph
@@ -67,12 +68,15 @@ def save_policy(path: Location, policy: Stored | TabularPolicy, model: POMDP | N
         return formats.write_policy_table(path, policy)
     if not isinstance(policy, Stored) or model is None:
         raise TypeError(
-            "save_policy takes the path, a solution or one of its policies, and the model"
+            "save_policy takes the path, a solution or one of its policies, and the model. Of "
+            "a result of pbvi or train_controller, give its graph, policy or controller"
         )
     acting = policy.policy if isinstance(policy, Solution) else policy
     check_format(path, model, acting.horizon)
     if isinstance(acting, VectorPolicy | StochasticController):
         acting.check(model, 0)
+    else:
+        require_one_policy(acting.node_actions.shape[:-1])
     if holds_solution(path):
         return native.write(path, policy, model)
     with files.replacing(path) as file, located(path):

@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from beliefjax.errors import InputError
-from beliefjax.learn.policy_value.parameters import Parameters, Vector, declaration
+from beliefjax.learn.policy_value.model_function import declaration
+from beliefjax.learn.policy_value.parameters import Parameters, Vector
 from beliefjax.model.decisions import Action
 from beliefjax.model.pomdp import POMDP
 
@@ -46,7 +47,7 @@ class SamplingDistribution:
     parameters: Parameters
     errors: Errors
     declarations: tuple[str, ...] = ()
-    """See `DecisionProblem`."""
+    """See `ModelFunction`."""
     assumption: str
     """What the fit assumed about how the actions were chosen."""
     doubts: tuple[str, ...]

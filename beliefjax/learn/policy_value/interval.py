@@ -20,24 +20,31 @@ from jaxtyping import Array, PyTree
 from beliefjax.compute.profile import on_host
 from beliefjax.compute.program_cache import jit_large
 from beliefjax.differentiable.controller_value import controller_value
+from beliefjax.differentiable.evaluation.policies import (
+    ControllerPolicy,
+    PolicyOrResult,
+    as_controller,
+    check_controller,
+    padded,
+)
 from beliefjax.differentiable.pbvi import pbvi
 from beliefjax.errors import InputError
 from beliefjax.learn.fitted import Fitted
-from beliefjax.learn.policy_value.controllers import AnyPolicy, Controller, as_controller, padded
 from beliefjax.learn.policy_value.distribution import Errors, SamplingDistribution
 from beliefjax.learn.policy_value.ends import ends
 from beliefjax.learn.policy_value.estimation import sampling_distribution
+from beliefjax.learn.policy_value.model_function import ModelFunction, model_at
 from beliefjax.learn.policy_value.optimism import optimism
 from beliefjax.learn.policy_value.parameters import (
-    DecisionProblem,
     Vector,
-    model_at,
 )
 from beliefjax.learn.policy_value.results import Sensitivity, ValueInterval
 from beliefjax.learn.policy_value.sensitivities import sensitivities
 from beliefjax.model import validation
 from beliefjax.model.decisions import Action
-from beliefjax.model.names import listing
+from beliefjax.model.names import counted, listing
+from beliefjax.model.pomdp import POMDP
+from beliefjax.policies.controllers import GraphPolicy
 
 _MAX_FLAT_SHARE = 0.25
 """A value is not identified if more of its variance comes from the flat directions."""
@@ -72,7 +79,7 @@ class _Variances(NamedTuple):
 
 def value_interval(
     fitted: Fitted,
-    policy: AnyPolicy | None = None,
+    policy: PolicyOrResult | None = None,
     *,
     chosen: bool = True,
     actions: Mapping[str, Action | Mapping[str, Any]] | None = None,
@@ -84,11 +91,11 @@ def value_interval(
 ) -> ValueInterval:
     """A policy's true value, with a confidence interval that carries the error of the fit.
 
-    `policy` is a solution, a graph, a `StochasticController` or a `tabular_policy`; by default, the
-    one that `pbvi` finds for the fitted model. One that was chosen on this fit has an optimistic
-    fitted value, which the interval allows for; `chosen=False` says that it was not, and narrows
-    the interval. `actions` are those of any `with_actions` since the fit. `covariates` pick one
-    model from a fit that has many. It warns if the log does not identify the value.
+    `policy` is whatever `controller_value` takes; by default, the controller that `pbvi` finds for
+    the fitted model. One that was chosen on this fit has an optimistic fitted value, which the
+    interval allows for; `chosen=False` says that it was not, and narrows the interval. `actions`
+    are those of any `with_actions` since the fit. `covariates` pick one model from a fit that has
+    many. It warns if the log does not identify the value.
     """
     if not isinstance(fitted, Fitted):
         raise InputError(
@@ -97,6 +104,9 @@ def value_interval(
         )
     if not 0 < level < 1:
         raise InputError(f"level is {level}; it must be between 0 and 1")
+    if not isinstance(chosen, bool | np.bool):
+        raise InputError(f"chosen is {chosen!r}; it must be True or False")
+    seed = validation.checked_count("seed", seed)
     if discount is not None:
         validation.check_discount(discount)
     distribution = sampling_distribution(fitted, covariates)
@@ -119,7 +129,7 @@ def value_interval(
 
 def interval_from(
     distribution: SamplingDistribution,
-    policy: AnyPolicy | None,
+    policy: PolicyOrResult | None,
     *,
     chosen: bool,
     discount: float | None,
@@ -130,12 +140,12 @@ def interval_from(
     """`value_interval`, for a fit of which only this is left."""
     parameters, errors = distribution.parameters, distribution.errors
     with on_host():
-        problem = DecisionProblem(
+        model_of = ModelFunction(
             parameters=parameters,
             discount=None if discount is None else np.asarray(discount, float),
             declarations=distribution.declarations,
         )
-        model = model_at(problem, parameters.estimate)
+        model = model_at(model_of, parameters.estimate)
         if not np.any(model.reward):
             raise InputError(
                 "the fitted model has no rewards; fit a log with a reward column, or give actions"
@@ -144,17 +154,18 @@ def interval_from(
             policy, chosen = pbvi(model, seed, horizon), True
         if len(model.actions) == 1:
             chosen = False
-        controller = as_controller(policy, model)
+        controller = _checked_controller(policy, model)
         horizon = controller.horizon if horizon is None else horizon
         horizon = validation.checked_horizon(horizon, model.discount)
 
-        evaluate = partial(_evaluate, problem, controller=padded(controller), horizon=horizon)
+        evaluate = partial(_evaluate, model_of, controller=padded(controller), horizon=horizon)
         fitted_value, gradient = evaluate(parameters.estimate)
         if not np.isfinite([fitted_value, *gradient]).all():
             # Outside a compiled program, it says why.
             controller_value(model, controller, horizon=horizon)
             raise InputError("the policy has no finite value and gradient in the fitted model")
-        variances = _Variances.of(errors, gradient, scale=np.abs(model.reward).max())
+        scale = np.abs(model.reward).max()
+        variances = _Variances.of(errors, gradient, scale)
         identified = variances.is_identified
         leading = sensitivities(parameters, errors, gradient, identified=identified)
         below, above, deviation, excess = -math.inf, math.inf, math.inf, 0.0
@@ -162,12 +173,15 @@ def interval_from(
             deviation = math.sqrt(variances.total)
             below, above = ends(distribution, evaluate, deviation, level, seed)
             if chosen:
-                excess = optimism(problem, errors.normal, controller, horizon, seed)
+                excess = optimism(model_of, errors.normal, controller, horizon, seed)
+                excess = excess if excess > _ROUNDING * scale else 0.0
 
     doubts = [*distribution.doubts, *_doubts(variances, leading)]
     for doubt in doubts:
         warnings.warn(doubt, stacklevel=3)
-    covers = [_coverage(level, chosen, excess)] if identified else []
+    steps = "with no horizon" if horizon is None else f"over {counted(horizon, 'step')}"
+    valued = f"at a discount of {float(model.discount):g} and {steps}"
+    covers = [_coverage(level, valued, chosen, excess)] if identified else []
     return ValueInterval(
         value=fitted_value - excess,
         lower=fitted_value + below - excess,
@@ -184,20 +198,32 @@ def interval_from(
     )
 
 
+def _checked_controller(policy: PolicyOrResult, model: POMDP) -> ControllerPolicy:
+    controller, actions = as_controller(policy, model), len(model.actions)
+    if isinstance(controller, GraphPolicy) and (last := np.max(controller.node_actions)) >= actions:
+        raise InputError(
+            f"the policy takes action {last}, and the fitted model has "
+            f"{counted(actions, 'action')}; if it was solved after with_actions, give the same "
+            "actions here"
+        )
+    check_controller(controller, model)
+    return controller
+
+
 @jit_large
 def _value_and_gradient(
-    problem: DecisionProblem, parameters: Array, controller: Controller, *, horizon: int | None
+    model_of: ModelFunction, parameters: Array, controller: ControllerPolicy, *, horizon: int | None
 ) -> tuple[Array, Array]:
     def value(parameters: Array) -> Array:
-        return controller_value(problem(parameters), controller, horizon=horizon)
+        return controller_value(model_of(parameters), controller, horizon=horizon)
 
     return jax.value_and_grad(value)(parameters)
 
 
 def _evaluate(
-    problem: DecisionProblem, parameters: Vector, controller: Controller, horizon: int | None
+    model_of: ModelFunction, parameters: Vector, controller: ControllerPolicy, horizon: int | None
 ) -> tuple[float, Vector]:
-    value, gradient = _value_and_gradient(problem, parameters, controller, horizon=horizon)
+    value, gradient = _value_and_gradient(model_of, parameters, controller, horizon=horizon)
     return float(value), np.asarray(gradient)
 
 
@@ -217,10 +243,10 @@ def _doubts(variances: _Variances, leading: tuple[Sensitivity, ...]) -> list[str
     return []
 
 
-def _coverage(level: float, chosen: bool, excess: float) -> str:
+def _coverage(level: float, valued: str, chosen: bool, excess: float) -> str:
     covers = (
-        f"The {100 * level:g}% interval is for the true value of this policy, and carries the "
-        "error of the fit. It assumes that the model's form is right."
+        f"The {100 * level:g}% interval is for the true value of this policy, {valued}. It "
+        "carries the error of the fit, and assumes that the model's form is right."
     )
     if not chosen:
         return f"{covers} It holds only if the policy was not chosen on this log."

@@ -24,10 +24,11 @@ from jaxtyping import Array
 
 from beliefjax.compute.program_cache import jit_large
 from beliefjax.differentiable.controller_value import controller_value
+from beliefjax.differentiable.evaluation.policies import ControllerPolicy
 from beliefjax.differentiable.pbvi import pbvi
-from beliefjax.learn.policy_value.controllers import Controller
 from beliefjax.learn.policy_value.distribution import Directions, antithetic_draws
-from beliefjax.learn.policy_value.parameters import DecisionProblem, Vector, in_range, model_at
+from beliefjax.learn.policy_value.model_function import ModelFunction, model_at
+from beliefjax.learn.policy_value.parameters import Vector, in_range
 from beliefjax.model.by_step import depends_on_step
 from beliefjax.model.names import Names
 from beliefjax.model.pomdp import POMDP
@@ -42,14 +43,18 @@ _NEGLIGIBLE_WEIGHT = 0.02
 
 
 def optimism(
-    problem: DecisionProblem, root: Directions, chosen: Controller, horizon: int | None, seed: int
+    model_of: ModelFunction,
+    root: Directions,
+    chosen: ControllerPolicy,
+    horizon: int | None,
+    seed: int,
 ) -> float:
     """That of solving with the horizon and the cells of `chosen`. The covariance is root' root."""
-    estimate = problem.parameters.estimate
+    estimate = model_of.parameters.estimate
 
     def model_after(step: Vector | float) -> POMDP:
         # Without labels, all models of one shape share their programs.
-        model = model_at(problem, in_range(problem.parameters, estimate + step))
+        model = model_at(model_of, in_range(model_of.parameters, estimate + step))
         return replace(model, names=Names())
 
     fitted = model_after(0)
@@ -75,5 +80,5 @@ def optimism(
 
 
 @jit_large
-def _value(model: POMDP, controller: Controller, *, horizon: int | None) -> Array:
+def _value(model: POMDP, controller: ControllerPolicy, *, horizon: int | None) -> Array:
     return controller_value(model, controller, horizon=horizon)

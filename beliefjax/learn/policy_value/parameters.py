@@ -1,9 +1,6 @@
 """A fit's parameters as one vector with named entries, and the model that such a vector gives."""
 
-import json
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,11 +8,9 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, Int, PyTree
 
-from beliefjax.compute.program_cache import jit_small
 from beliefjax.learn.families.model_tables import AXES
 from beliefjax.learn.families.named_tables import marked_entries, range_of
 from beliefjax.learn.families.parametric import ParametricFamily
-from beliefjax.model.decisions import Action
 from beliefjax.model.names import Names
 from beliefjax.model.pomdp import POMDP
 
@@ -125,48 +120,3 @@ Parameters = TableEntries | OwnParameters
 def in_range(parameters: Parameters, vector: Vector) -> Vector:
     """The nearest vector at which there is a model."""
     return np.maximum(vector, np.minimum(parameters.floor, parameters.estimate))
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, kw_only=True)
-class DecisionProblem:
-    """The function from a fit's parameters to the model in which a policy acts."""
-
-    parameters: Parameters
-    discount: Float[np.ndarray, ""] | None
-    """In place of the fitted model's."""
-    declarations: tuple[str, ...] = field(metadata=_STATIC)
-    """The argument of each call of `with_actions` since the fit, from `declaration`."""
-
-    def __call__(self, parameters: Array) -> POMDP:
-        model = self.parameters.build(parameters)
-        for actions in self.declarations:
-            model = model.with_actions(json.loads(actions))
-        if self.discount is None:
-            return model
-        return replace(model, discount=jnp.asarray(self.discount))
-
-
-@jit_small
-def model_at(problem: DecisionProblem, parameters: Array) -> POMDP:
-    """`problem(parameters)`, compiled."""
-    return problem(parameters)
-
-
-def declaration(model: POMDP, actions: Mapping[str, Action | Mapping[str, Any]]) -> str:
-    """The argument of `model.with_actions` as JSON, which can be stored, and can key a program."""
-
-    def by_name(given: object) -> object:
-        # JSON's keys are text, so a state's index would pass for a name.
-        if not isinstance(given, Mapping):
-            return given
-        return {
-            key if isinstance(key, str) else model.states[key]: entry
-            for key, entry in given.items()
-        }
-
-    fields = {
-        name: {key: by_name(given) for key, given in vars(Action.of(action)).items()}
-        for name, action in actions.items()
-    }
-    return json.dumps(fields, default=lambda numbers: np.asarray(numbers).tolist())

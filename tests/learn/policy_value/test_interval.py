@@ -69,7 +69,8 @@ def test_the_error_of_a_markov_chain_is_that_of_its_counts(chain):
     assert list(listed) == sorted(expected, key=lambda name: -abs(expected[name]))
     assert sum(each.share for each in found.sensitivities) == approx(1, abs=1e-3)
 
-    half = bj.value_interval(fitted, WAIT, chosen=False, level=0.5)
+    half = bj.value_interval(fitted, WAIT, chosen=np.False_, level=0.5)
+    assert "only if the policy was not chosen" in half.statement
     assert half.upper - half.lower == approx(2 * norm.ppf(0.75) * half.standard_error, rel=0.01)
 
 
@@ -148,6 +149,7 @@ def test_declared_costs_and_a_horizon(chain):
     found = bj.value_interval(fitted, WAIT, chosen=False, actions=actions, discount=1, horizon=2)
     assert found.value == approx(1 + well[0, 0] - 4 * (1 - well[0, 0]), rel=1e-5)
     assert found.sensitivities[0].derivative == approx(-5)
+    assert "at a discount of 1 and over 2 steps" in found.statement
 
 
 def test_a_table_by_observation_acts_on_the_state_that_is_seen(chain):
@@ -188,6 +190,13 @@ def test_the_optimism_of_choosing_between_two_arms(bandit):
     assert (chosen.lower, chosen.upper) == approx((given.lower - chosen.optimism, given.upper))
 
 
+def test_rounding_is_not_reported_as_optimism():
+    arms = np.arange(400)[:, None] % 2
+    rewards = np.random.default_rng(0).normal(3 * arms + 0.1)
+    fitted = bj.fit(bj.Histories.from_arrays(arms, 0 * arms, rewards=rewards), states=1, restarts=1)
+    assert all(bj.value_interval(fitted, horizon=1, seed=seed).optimism == 0 for seed in range(4))
+
+
 def test_bad_input(chain):
     _, fitted, *_ = chain
     for message, arguments, options in (
@@ -195,6 +204,8 @@ def test_bad_input(chain):
         ("level is 95", (fitted,), {"level": 95}),
         ("no finite-state controller", (fitted, bj.state_policy(np.eye(2))), {}),
         ("leave out covariates", (fitted,), {"covariates": np.zeros(1)}),
+        ("True or False", (fitted, WAIT), {"chosen": "no"}),
+        ("seed must be a whole number", (fitted, WAIT), {"seed": jax.random.key(0)}),
         ("horizon", (fitted, WAIT), {"discount": 1}),
     ):
         with pytest.raises(InputError, match=message):

@@ -1,0 +1,101 @@
+"""The policies and results that have an exact value, as finite-state controllers."""
+
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+
+from beliefjax.compute.arrays import is_concrete
+from beliefjax.differentiable.evaluation.tabular import controller_of_table
+from beliefjax.errors import InputError
+from beliefjax.model.kernels import JointKernel
+from beliefjax.model.pomdp import POMDP
+from beliefjax.policies.controllers import NO_NODE, GraphPolicy
+from beliefjax.policies.policy import Policy
+from beliefjax.policies.stochastic_controller import StochasticController
+from beliefjax.policies.tabular import TabularPolicy
+
+
+class Solved(Protocol):
+    """A result of `solve` or of `pbvi`."""
+
+    @property
+    def graph(self) -> GraphPolicy: ...
+
+
+class Trained(Protocol):
+    """A result of `train_controller`."""
+
+    @property
+    def controller(self) -> StochasticController: ...
+
+
+ControllerPolicy = GraphPolicy | StochasticController
+PolicyOrResult = Policy | Solved | Trained
+
+_FEWEST_NODES = 16
+
+
+def as_controller(given: PolicyOrResult, model: POMDP) -> ControllerPolicy:
+    """A result's controller, a table's, or the controller itself."""
+    policy = getattr(given, "graph", getattr(given, "controller", given))
+    if isinstance(policy, TabularPolicy):
+        return controller_of_table(policy, model)
+    if not isinstance(policy, ControllerPolicy):
+        raise InputError(
+            f"a {type(given).__name__} has no finite-state controller, and so no exact value; give "
+            "a result of solve, pbvi or train_controller, a graph, a StochasticController or a "
+            "tabular_policy. For any other policy, simulate estimates the value"
+        )
+    return policy
+
+
+def check_controller(policy: ControllerPolicy, model: POMDP) -> None:
+    """Refuse one that cannot be valued in this model."""
+    if isinstance(policy, GraphPolicy):
+        _check_graph(model, policy)
+    else:
+        policy.check(model, 0)
+
+
+def _check_graph(model: POMDP, policy: GraphPolicy) -> None:
+    policy.check_outcomes(model)
+    rewards = len(model.kernel.reward_values) if isinstance(model.kernel, JointKernel) else 0
+    if policy.reward_count not in (1, rewards):
+        raise InputError(
+            f"the graph's edges depend on which of {policy.reward_count} rewards is seen, and in "
+            f"this model {f'there are {rewards}' if rewards else 'none is'}"
+        )
+    outcomes = (len(policy.start_nodes) - 1) * policy.reward_count
+    for name, least, count in (
+        ("node_actions", 0, model.kernel.sizes[0]),
+        ("edge_outcomes", -1, outcomes),
+        ("successors", NO_NODE, len(policy)),
+        ("start_nodes", NO_NODE, len(policy)),
+    ):
+        if is_concrete(table := getattr(policy, name)):
+            table = np.asarray(table)
+            if len(wrong := np.argwhere((table < least) | (table >= count))):
+                raise InputError(
+                    f"the graph's {name}{wrong[0].tolist()} is {table[tuple(wrong[0])]}; in this "
+                    f"model it must be from {least} to {count - 1}"
+                )
+
+
+def padded(controller: ControllerPolicy) -> ControllerPolicy:
+    """With nodes that are never reached, so that graphs of about one size share their programs."""
+    if not isinstance(controller, GraphPolicy):
+        return controller
+    nodes = len(controller)
+    more = (0, max(1 << (nodes - 1).bit_length(), _FEWEST_NODES) - nodes)
+
+    def grown(table: np.ndarray) -> np.ndarray:
+        return np.pad(np.asarray(table, np.int32), (more, (0, 0)), "edge")
+
+    return replace(
+        controller,
+        node_actions=np.pad(np.asarray(controller.node_actions, np.int32), more, "edge"),
+        edge_outcomes=grown(np.asarray(controller.edge_outcomes)),
+        successors=grown(np.asarray(controller.successors)),
+        start_nodes=np.asarray(controller.start_nodes, np.int32),
+    )
