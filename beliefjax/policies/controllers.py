@@ -93,20 +93,8 @@ class GraphPolicy(Policy[Nodes]):
                 "this graph's edges depend on the rewards as well as the observations, so it "
                 "cannot be run; use the solution's alpha vectors (solution.policy) instead"
             )
-        self.check_outcomes(model)
+        check_outcomes(self, model)
         require_steps_covered(self.horizon, steps)
-
-    def check_outcomes(self, model: POMDP) -> None:
-        """The part of `check` that a graph must pass to be valued, if not to be run."""
-        require_one_policy(jnp.shape(self.node_actions)[:-1])
-        require_same_order("the policy's", self._names, model.names)
-        if self.partition is None:
-            expected = counted(len(self.start_nodes) - 1, "observation")
-        else:
-            expected = counted(self.partition.centre.shape[1], "channel")
-        found = counted(model.kernel.sizes[2], "channel" if model.channels else "observation")
-        if expected != found:
-            raise InputError(f"the policy is for {expected}, and the model has {found}")
 
     def with_names_of(self, model: POMDP) -> "GraphPolicy":
         """The same graph, which refuses a model that has these labels in another order."""
@@ -137,3 +125,16 @@ class GraphPolicy(Policy[Nodes]):
 
     def __repr__(self) -> str:
         return f"GraphPolicy({len(self):,} nodes, horizon={self.horizon})"
+
+
+def check_outcomes(graph: GraphPolicy, model: POMDP) -> None:
+    """The part of `GraphPolicy.check` that a graph must pass to be valued, if not to be run."""
+    require_one_policy(jnp.shape(graph.node_actions)[:-1])
+    require_same_order("the policy's", graph._names, model.names)
+    if graph.partition is None:
+        expected = counted(len(graph.start_nodes) - 1, "observation")
+    else:
+        expected = counted(graph.partition.centre.shape[1], "channel")
+    found = counted(model.kernel.sizes[2], "channel" if model.channels else "observation")
+    if expected != found:
+        raise InputError(f"the policy is for {expected}, and the model has {found}")

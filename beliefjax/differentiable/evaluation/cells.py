@@ -12,8 +12,7 @@ given. A change in a Gaussian's scales makes them correlated, and a product of c
 wrong, even in its first derivative. So the normal factor is that of a correlated box.
 """
 
-import math
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import jax
@@ -117,7 +116,7 @@ def _cell_probabilities(
             if not isinstance(part, Gaussian | Poisson):
                 factors.append(_own_factor(part, at, boxes))
         probabilities, faults = zip(*factors, strict=True)
-        return _Factor(math.prod(probabilities), jnp.stack(faults).max())
+        return _Factor(reduce(jnp.multiply, probabilities), jnp.stack(faults).max())
 
     partition = jax.tree.map(lambda table: table[slice(*rows)], partition)
     dtype, ends = partition.low.dtype, jnp.stack([partition.low, partition.high], axis=1)

@@ -10,7 +10,7 @@ from beliefjax.differentiable.evaluation.tabular import controller_of_table
 from beliefjax.errors import InputError
 from beliefjax.model.kernels import JointKernel
 from beliefjax.model.pomdp import POMDP
-from beliefjax.policies.controllers import NO_NODE, GraphPolicy
+from beliefjax.policies.controllers import NO_NODE, GraphPolicy, check_outcomes
 from beliefjax.policies.policy import Policy
 from beliefjax.policies.stochastic_controller import StochasticController
 from beliefjax.policies.tabular import TabularPolicy
@@ -59,7 +59,7 @@ def check_controller(policy: ControllerPolicy, model: POMDP) -> None:
 
 
 def _check_graph(model: POMDP, policy: GraphPolicy) -> None:
-    policy.check_outcomes(model)
+    check_outcomes(policy, model)
     rewards = len(model.kernel.reward_values) if isinstance(model.kernel, JointKernel) else 0
     if policy.reward_count not in (1, rewards):
         raise InputError(
