@@ -52,7 +52,8 @@ def laid_out(policy: GraphPolicy, horizon: int | None) -> Layout:
     places = np.stack([_places(successor[n], f) for n, f in zip(numbers, following, strict=True)])
     edges, slots = (places != NO_NODE).sum(axis=(1, 2)).max(), places[0].size
     bound = bucket(max(int(edges), 1)) if edges * _RAGGED <= slots else None
-    graph = jax.device_put(Graph(action[numbers], outcome[numbers], places, outcomes, bound))
+    tables = jax.device_put((action[numbers], outcome[numbers], places))
+    graph = Graph(tables[0], tables[1], tables[2], outcomes=outcomes, edges=bound)
     return Layout(graph, _places(starts, layers[0]), numbers)
 
 
