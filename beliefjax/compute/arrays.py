@@ -57,14 +57,18 @@ def maximum(values: Array) -> Array:
 
 
 @maximum.defjvp
-def _greatest_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+def _maximum_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     first = primals[0].argmax(axis=0, keepdims=True)
     return maximum(*primals), jnp.take_along_axis(tangents[0], first, axis=0)[0]
 
 
-def max_or_nan(values: Array) -> Array:
-    """The greatest entry, or NaN if any is. On a CPU, XLA's maximum of many entries drops NaN."""
-    return jnp.where(jnp.isnan(values).any(), jnp.nan, values.max())
+def max_or_nan(values: Array, axis: int | None = None) -> Array:
+    """The greatest entry, or NaN if any is. On a CPU, XLA's maximum of many entries drops NaN.
+
+    Along an axis, its derivative is that of `maximum`.
+    """
+    greatest = values.max() if axis is None else maximum(jnp.moveaxis(values, axis, 0))
+    return jnp.where(jnp.isnan(values).any(axis), jnp.nan, greatest)
 
 
 @jax.custom_jvp
@@ -130,4 +134,4 @@ class StaticIndex:
         return isinstance(other, StaticIndex) and self._key == other._key
 
     def __repr__(self) -> str:
-        return f"Fixed{list(self.host.shape)}"
+        return f"StaticIndex{list(self.host.shape)}"

@@ -1,4 +1,4 @@
-"""Precision on a device that has no float64, such as a TPU. Elsewhere all of this does nothing.
+"""Precision on a device that has no float64, such as a TPU.
 
 The device's programs are traced with x64 off, so they hold no 64-bit index or constant either. A
 program that is given float64 arrays is never rounded behind its caller's back: it runs on the host.
@@ -20,6 +20,11 @@ Tree = TypeVar("Tree")
 def default_float() -> np.dtype:
     """The widest float that both JAX's settings and the device allow."""
     return jax.dtypes.canonicalize_dtype(float if profile().has_float64 else np.float32)
+
+
+def in_device_precision() -> AbstractContextManager[None]:
+    """A context in which kernels compute in the widest floats that the device has."""
+    return jax.enable_x64(profile().has_float64)
 
 
 def where_supported(dtype: DTypeLike) -> AbstractContextManager[object]:

@@ -22,7 +22,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 from numpy.typing import ArrayLike
 
-from beliefjax.compute.arrays import einsum, is_concrete, maximum
+from beliefjax.compute.arrays import einsum, is_concrete, max_or_nan
 from beliefjax.compute.fixed_point import fixed_point
 from beliefjax.compute.program_cache import jit_small
 from beliefjax.errors import InputError
@@ -122,7 +122,7 @@ def _backup_with_error(
 ) -> tuple[Float[Array, "action state"], Float[Array, ""]]:
     """One more backup T V, and the bound ‖T V − V*‖ ≤ γ ‖T V − V‖ / (1 − γ)."""
     q_values = bellman_backup(mdp, values)
-    residual = jnp.abs(q_values.max(axis=0) - values).max()
+    residual = max_or_nan(jnp.abs(max_or_nan(q_values, axis=0) - values))
     return q_values, residual * mdp.discount / (1 - mdp.discount)
 
 
@@ -179,6 +179,8 @@ def _greedy_solution(
 ) -> MDPSolution:
     actions = greedy_action(q_values, -2)
     values = jnp.take_along_axis(q_values, actions[..., None, :], axis=-2)[..., 0, :]
+    # A traced model cannot be refused, so its NaN must show.
+    values = jnp.where(jnp.isnan(q_values).any(axis=-2), jnp.nan, values)
     error = jax.lax.stop_gradient(error)
     return MDPSolution(q_values=q_values, values=values, actions=actions, error=error)
 
@@ -192,7 +194,7 @@ def _policy_values(mdps: MDP, policies: Array, *, horizon: int | None) -> Array:
 def _value_iteration(mdps: MDP, tolerance: float) -> MDPSolution:
     def solve(mdp: MDP) -> tuple[Array, Array]:
         def sweep(values: Array) -> Array:
-            return maximum(bellman_backup(mdp, values))
+            return max_or_nan(bellman_backup(mdp, values), axis=0)
 
         values = fixed_point(sweep, jnp.zeros_like(mdp.reward[0]), mdp.discount, tolerance / 2)
         return _backup_with_error(mdp, values)
@@ -215,7 +217,7 @@ def _backward_induction(mdps: MDP, *, horizon: int) -> MDPSolution:
     def solve(mdp: MDP) -> Array:
         def step(next_values: Array, _: None) -> tuple[Array, Array]:
             q_values = bellman_backup(mdp, next_values)
-            return maximum(q_values), q_values
+            return max_or_nan(q_values, axis=0), q_values
 
         terminal_values = jnp.zeros_like(mdp.reward[0])
         return jax.lax.scan(step, terminal_values, length=horizon, reverse=True)[1]

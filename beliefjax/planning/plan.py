@@ -329,4 +329,6 @@ def _greedy(
     scale = jnp.where(is_best, magnitudes, 0).max(axis=-1, keepdims=True)
     action = greedy_action(q_values, -1, scale)
     value = jnp.take_along_axis(q_values, action[:, None], axis=-1)[:, 0]
+    # A traced model cannot be refused, so its NaN must show.
+    value = jnp.where(jnp.isnan(q_values).any(axis=-1), jnp.nan, value)
     return Planned(q_values=q_values, value=value, action=action)

@@ -275,7 +275,10 @@ def dense_policy(
         action=np.tile(action, steps),
         step=np.arange(steps).repeat(len(action)),
     )
-    floor = np.zeros((steps, states), values.dtype)
+    floor: NDArray = np.zeros((steps, states), values.dtype)
+    if not is_concrete(values):
+        # A traced model cannot be refused. Its NaN would be lost in a maximum, but not from here.
+        floor = jnp.where(jnp.isnan(values).reshape(steps, -1, states).any(axis=1), jnp.nan, floor)
     return VectorPolicy(
         parts=(vectors,), floor=floor, horizon=horizon, bound=bound, fingerprint=fingerprint
     )
@@ -340,9 +343,9 @@ def _best_over_parts(
     actions = jnp.stack([best.action for best in by_part])
     value = values.max(axis=0)
     action = jnp.take_along_axis(actions, values.argmax(axis=0)[None], axis=0)[0]
-    # A belief in a block that no vector covers has only the floor.
-    covered = value > -jnp.inf
     floor_value = (beliefs * floor[step].astype(beliefs.dtype)).sum(axis=1)
+    # A belief in a block that no vector covers has only the floor.
+    covered = (value > -jnp.inf) & ~jnp.isnan(floor_value)
     return BestVector(
         value=jnp.where(covered, value, floor_value), action=jnp.where(covered, action, 0)
     )

@@ -16,9 +16,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-import jax
 import numpy as np
 
+from beliefjax.compute.precision import in_device_precision
 from beliefjax.compute.profile import on_host, profile
 from beliefjax.model.pomdp import POMDP
 from beliefjax.planning import costs
@@ -124,7 +124,7 @@ class AnytimeRun:
     def prove(self) -> None:
         """Bring `bounds` up to date with what a float32 device has found. No limit stops it."""
         if self._point_based is not None:
-            with uncharged(), jax.enable_x64(profile().has_float64):
+            with uncharged(), in_device_precision():
                 self._point_based.lower_bound.prove()
 
     def solution(self, stopped: str, trace: np.ndarray) -> Solution:
@@ -135,7 +135,7 @@ class AnytimeRun:
             state = resume_state(self._fallback)
         else:
             upper_points = None
-            with jax.enable_x64(profile().has_float64):
+            with in_device_precision():
                 controller = solver.best.controller
                 if isinstance(solver, PointBasedSolver):
                     upper_points = solver.upper_bound.snapshot(self._snapshot_size(solver))
@@ -176,7 +176,7 @@ class AnytimeRun:
             if not self._run_rounds(solver, until=forecast.favours_device):
                 return
             saved = self._set_aside(model)
-        with jax.enable_x64(has_float64):
+        with in_device_precision():
             solver = self._resume_point_based(
                 model, bounds, saved, device=DeviceProblem.of(model, bounds)
             )

@@ -1,4 +1,5 @@
 import itertools
+from functools import partial
 
 import jax
 import numpy as np
@@ -111,3 +112,13 @@ def test_a_costly_trap_does_not_blur_the_other_states(method):
     moves, reward = np.array([np.eye(2)] * 2, "f"), np.array([[0, -1e4], [0.5, -1e4]], "f")
     result = method(moves, reward, 0.99)
     assert (result.actions[0], float(result.values[0])) == (1, pytest.approx(50, rel=1e-4))
+
+
+@pytest.mark.parametrize("method", [bj.value_iteration, partial(bj.backward_induction, horizon=2)])
+def test_a_traced_nan_is_not_lost_in_a_large_maximum(method):
+    moves, reward = np.full((20, 256, 256), 1 / 256, "f"), np.ones((20, 256), "f")
+    reward[1, 2] = np.nan
+    result = jax.jit(lambda *tables: method(*tables, 0.9))(moves, reward)
+    assert np.isnan(result.values.reshape(-1, 256)[0]).all()
+    assert np.isnan(result.values[..., 2]).all()
+    assert np.isnan(result.error) or method is not bj.value_iteration

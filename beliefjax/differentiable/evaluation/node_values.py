@@ -139,10 +139,10 @@ def nan_unless(is_valid: Bool[Array, ""], values: Array) -> Array:
 
 
 def has_probabilities(model: POMDP) -> Bool[Array, ""]:
-    """Whether none is plainly negative. A model that is built from traced arrays is unchecked."""
+    """Whether none is plainly negative, or NaN. A model built from traced arrays is unchecked."""
     kernel = model.kernel.probabilities if isinstance(model.kernel, JointKernel) else model.kernel
     tables = jax.tree.leaves((kernel, model.start, model.initial_emission, model.discount))
-    return jnp.stack([jnp.min(table) for table in tables]).min() > _LEAST_PROBABILITY
+    return jnp.stack([jnp.all(table > _LEAST_PROBABILITY) for table in tables]).all()
 
 
 def _listed(controller: Controller) -> Graph | Stochastic:

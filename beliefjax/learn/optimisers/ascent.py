@@ -29,7 +29,7 @@ from beliefjax.learn.optimisers.coordinates import Coordinates, SquareRoots, coo
 from beliefjax.learn.optimisers.em import em
 from beliefjax.learn.optimisers.lbfgs import MAX_HISTORY, lbfgs
 from beliefjax.learn.optimisers.loop import step
-from beliefjax.learn.optimisers.loop.compiled import CompiledLoop, device_precision
+from beliefjax.learn.optimisers.loop.compiled import CompiledLoop, full_precision
 from beliefjax.learn.optimisers.loop.host import HostLoop
 from beliefjax.learn.optimisers.loop.step import Controls, Method
 from beliefjax.learn.optimisers.states import Optimiser, OptimiserState, Progress
@@ -168,7 +168,7 @@ class Optimisers:
         entries: int,
     ) -> Loop:
         coordinates = coordinates_for(self._objective, own_optimiser=False)
-        with device_precision():
+        with full_precision():
             searches_lines = _searches_lines(optimizer, self._objective.family, entries)
         is_stochastic = minibatches.count > 1
         method = Method(
@@ -204,7 +204,7 @@ class Optimisers:
     def _precision_for(self, objective: Objective) -> Callable[[], AbstractContextManager]:
         """A device with no float64 still reads a streamed log, unless the host is asked for."""
         is_for_device = objective.data.stream is not None and self._compiled is not False
-        return device_precision if is_for_device else on_host
+        return full_precision if is_for_device else on_host
 
     def _compiled_loop(
         self,
@@ -214,7 +214,7 @@ class Optimisers:
         minibatches: Minibatches | None,
     ) -> CompiledLoop:
         evaluated = self._objective if minibatches is None else minibatches.at_step(0)
-        with device_precision():
+        with full_precision():
             posterior = (minibatches or self._objective).on_device
         width = routing.points_at_once(evaluated.likelihood.workload, self._runs)
         return CompiledLoop(

@@ -6,7 +6,6 @@ stored for each decision but the log. Each table goes up once, and only summarie
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import repeat
@@ -20,7 +19,7 @@ from jaxtyping import Array, PyTree
 
 from beliefjax.compute.chunks import next_power_of_two, resized
 from beliefjax.compute.devices import scaled_budget
-from beliefjax.compute.profile import profile
+from beliefjax.compute.precision import in_device_precision
 from beliefjax.compute.program_cache import Compiled
 from beliefjax.compute.streams import Stream
 from beliefjax.offline.data.mergeable import merge
@@ -33,11 +32,6 @@ T = TypeVar("T")
 _RESIDENT_BYTES = 2**31
 """The pieces beyond this much are uploaded again in each pass."""
 _PROGRAM_MEBIBYTES = 5
-
-
-def in_device_precision() -> AbstractContextManager[None]:
-    """A context in which kernels compute in the widest floats that the device has."""
-    return jax.enable_x64(profile().has_float64)
 
 
 def fetched(results: T) -> T:

@@ -18,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from beliefjax.compute.arrays import is_concrete, maximum
+from beliefjax.compute.arrays import is_concrete, max_or_nan
 from beliefjax.compute.fixed_point import fixed_point
 from beliefjax.compute.program_cache import jit_large
 from beliefjax.model.by_step import depends_on_step
@@ -86,13 +86,13 @@ def _dominating_model(model: POMDP, horizon: int | None) -> POMDP:
 
 def _qmdp_future(kernel: Kernel, q_values: QValues) -> QValues:
     """Σ_s' P_a(s, s') max_a' Q(s', a')."""
-    return kernel.expectations(maximum(q_values))
+    return kernel.expectations(max_or_nan(q_values, axis=0))
 
 
 def _informed_future(kernel: Kernel, q_values: QValues) -> QValues:
     """Σ_z max_a' Σ_s' M_az(s, s') Q(s', a')."""
     assert isinstance(kernel, SymbolKernel)
-    return maximum(kernel.pull_all(q_values)).sum(axis=1)
+    return max_or_nan(kernel.pull_all(q_values), axis=0).sum(axis=1)
 
 
 @jit_large

@@ -55,3 +55,21 @@ def test_tiger_s_bounds_are_in_order():
     qmdp, informed = (f(model).value(model.start) for f in (bj.qmdp, bj.fast_informed_bound))
     assert qmdp == pytest.approx(-1 + 0.95 * 10 / 0.05)
     assert bj.solve(model).upper < informed < qmdp
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        lambda model, beliefs: bj.qmdp(model).value(beliefs),
+        lambda model, beliefs: bj.fast_informed_bound(model, 1).value(beliefs),
+        lambda model, beliefs: bj.plan(model, beliefs, 1).value,
+    ],
+)
+def test_a_traced_nan_gives_no_finite_value(value):
+    moves, beliefs = np.full((3, 2, 2), 0.5), np.full((3000, 2), 0.5)
+
+    @jax.jit
+    def values(reward):
+        return value(bj.POMDP.from_factors(moves, moves, reward, beliefs[0], 0.9), beliefs)
+
+    assert np.isnan(values(np.array([[1, 0], [np.nan, 1], [0, 0]]))).all()

@@ -21,6 +21,7 @@ from jaxtyping import Array, Bool, Int
 
 from beliefjax.compute.arrays import gather
 from beliefjax.compute.devices import shard_rows
+from beliefjax.compute.precision import in_device_precision
 from beliefjax.compute.profile import profile
 from beliefjax.compute.program_cache import Compiled, jit_large
 from beliefjax.learn.objective.minibatches import Minibatches
@@ -129,11 +130,11 @@ def _step(
 
 
 @contextmanager
-def device_precision() -> Iterator[None]:
+def full_precision() -> Iterator[None]:
     """A context in which floats are the widest that the device has, and products keep them so."""
     is_rounded_otherwise = profile().is_accelerator
     with (
-        jax.enable_x64(profile().has_float64),
+        in_device_precision(),
         jax.default_matmul_precision("highest") if is_rounded_otherwise else nullcontext(),
     ):
         yield
@@ -160,7 +161,7 @@ class CompiledLoop:
 
     def start(self, parameters: Points) -> OptimiserState:
         """The state before the first evaluation."""
-        with device_precision():
+        with full_precision():
             padded = self._padded(parameters)
             runs = memory.initial_runs(padded, self._resident_coordinates, method=self.method)
         return OptimiserState(runs=runs, rows=np.arange(len(parameters)), evaluations=0)
@@ -169,7 +170,7 @@ class CompiledLoop:
         """The state in this loop's form. One that is so already stays where it is."""
         if state.is_on_device and len(state.runs.trials) == self.capacity:
             return state
-        with device_precision():
+        with full_precision():
             padded = jax.tree.map(self._padded, state.on_host())
             runs = jax.device_put(memory.restored(padded, self.coordinates, self.method))
         return state._replace(runs=runs, rows=np.arange(len(state.rows)))
@@ -192,7 +193,7 @@ class CompiledLoop:
             minibatches=None if self.minibatches is None else self.minibatches.indices(numbers),
         )
         controls = controls._replace(tolerance=float(controls.tolerance))
-        with device_precision():
+        with full_precision():
             runs, steps = self._take_steps(
                 *(state.runs, self.posterior, self._resident_coordinates, controls, orders),
                 method=self.method,
