@@ -48,7 +48,8 @@ def maximum(values: Array) -> Array:
     """The maximum over the first axis, whose derivative is that of the first to reach it.
 
     JAX's own looks for entries equal to the maximum. The compiler may work those out a second time,
-    with other rounding, and then the derivative is 0 or NaN.
+    with other rounding, and then the derivative is 0 or NaN. Of more than a few rows it may drop a
+    NaN; see `max_or_nan`.
     """
     if len(values) > _LONGEST_UNROLLED_MAXIMUM:
         return values.max(axis=0)

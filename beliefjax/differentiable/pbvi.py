@@ -35,7 +35,7 @@ from beliefjax.model.by_step import require_stationary
 from beliefjax.model.names import counted
 from beliefjax.model.pomdp import POMDP, require_one_model
 from beliefjax.planning.bellman import symbol_kernel
-from beliefjax.policies.alpha_vectors import BlockVectors, VectorPolicy
+from beliefjax.policies.alpha_vectors import BlockVectors, VectorPolicy, dense_floor
 from beliefjax.policies.controllers import NO_NODE, GraphPolicy
 from beliefjax.policies.partition import Partition
 
@@ -210,7 +210,7 @@ def _policy(nodes: Nodes, horizon: int | None) -> VectorPolicy:
     )
     return VectorPolicy(
         parts=(vectors,),
-        floor=jnp.zeros((steps, states), dtype),
+        floor=dense_floor(nodes.vectors),
         horizon=horizon,
         bound="lower",
         fingerprint=jnp.zeros(0, dtype),

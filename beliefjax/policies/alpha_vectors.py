@@ -275,13 +275,20 @@ def dense_policy(
         action=np.tile(action, steps),
         step=np.arange(steps).repeat(len(action)),
     )
-    floor: NDArray = np.zeros((steps, states), values.dtype)
-    if not is_concrete(values):
-        # A traced model cannot be refused. Its NaN would be lost in a maximum, but not from here.
-        floor = jnp.where(jnp.isnan(values).reshape(steps, -1, states).any(axis=1), jnp.nan, floor)
+    floor = np.zeros((steps, states), values.dtype) if is_concrete(values) else dense_floor(values)
     return VectorPolicy(
         parts=(vectors,), floor=floor, horizon=horizon, bound=bound, fingerprint=fingerprint
     )
+
+
+def dense_floor(vectors: Float[NDArray, "*step vector state"]) -> Float[Array, "step state"]:
+    """Zeros, but NaN where a vector is.
+
+    A traced model cannot be refused. Its NaN may be lost in the maximum over the vectors, so the
+    floor carries it to the policy's values.
+    """
+    has_nan = jnp.atleast_2d(jnp.isnan(vectors).any(axis=-2))
+    return jnp.where(has_nan, jnp.nan, jnp.zeros((), vectors.dtype))
 
 
 def vectors_at(

@@ -63,6 +63,7 @@ def test_tiger_s_bounds_are_in_order():
         lambda model, beliefs: bj.qmdp(model).value(beliefs),
         lambda model, beliefs: bj.fast_informed_bound(model, 1).value(beliefs),
         lambda model, beliefs: bj.plan(model, beliefs, 1).value,
+        lambda model, beliefs: bj.pbvi(model, 0, 1, nodes=2).policy.value(beliefs),
     ],
 )
 def test_a_traced_nan_gives_no_finite_value(value):
