@@ -58,10 +58,10 @@ class Particles:
         """1 / Σ w². It counts copies of one particle apart, so it can only overstate."""
         return bootstrap.effective_size(self._log_weights)
 
-    def mean(self, function: Callable[[PyTree], PyTree] = lambda state: state) -> PyTree:
+    def mean(self, function: Callable[[PyTree], PyTree] | None = None) -> PyTree:
         """The expectation [B,...] of a function of one state; by default, of the state."""
         weights = self.weights
-        values = jax.vmap(jax.vmap(function))(self.states)
+        values = self.states if function is None else jax.vmap(jax.vmap(function))(self.states)
         return jax.tree.map(lambda leaf: einsum("bn,bn...->b...", weights, leaf * 1.0), values)
 
     def __repr__(self) -> str:
