@@ -174,6 +174,6 @@ class StochasticController(Policy[NodePosterior], Displayable):
 
     def __repr__(self) -> str:
         # Transformations put other things than arrays in the leaves.
-        shape = getattr(self.action_probabilities, "shape", ())
+        shape: tuple[int, ...] = getattr(self.action_probabilities, "shape", ())
         nodes = counted(shape[-2], "node") if len(shape) > 1 else repr(self.action_probabilities)
         return f"StochasticController({nodes}, horizon={self.horizon})"
