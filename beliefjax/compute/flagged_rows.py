@@ -89,6 +89,11 @@ def put_rows(batch: Tree, rows: Int[Array, " rows"], values: Tree) -> Tree:
     )
 
 
+def where_rows(flags: Bool[Array, " batch"], if_true: Tree, if_false: Tree) -> Tree:
+    """Each row of every leaf from one tree or the other, by that row's flag."""
+    return jax.tree.map(partial(jax.vmap(jnp.where), flags), if_true, if_false)
+
+
 def recompute_flagged(
     function: Callable[..., Tree],
     result: Tree,

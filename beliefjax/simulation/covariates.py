@@ -60,6 +60,12 @@ def checked_series(model: POMDP, given: Any, episodes: int, steps: int | None) -
     return series
 
 
+def refuse_for_simulator(given: object) -> None:
+    """A simulator takes no covariates."""
+    if given is not None:
+        raise InputError("a simulator has no covariates; make them part of its state")
+
+
 def _by_name(model: POMDP, given: Any, lags: list[str]) -> Mapping[str, Any]:
     known = [*model.covariates, *lags]
     if given is None:

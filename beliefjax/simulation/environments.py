@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from beliefjax.compute.arrays import ArrayInput
-from beliefjax.errors import InputError, needing
+from beliefjax.errors import needing
 from beliefjax.model.pomdp import POMDP
 from beliefjax.model.simulator import Simulator
+from beliefjax.simulation.covariates import refuse_for_simulator
 
 if TYPE_CHECKING:
     import gymnasium
@@ -32,8 +33,7 @@ def gym_env(
         from beliefjax.simulation.gym import ModelEnv
         from beliefjax.simulation.simulator_gym import SimulatorEnv
     if isinstance(model, Simulator):
-        if covariates is not None:
-            raise InputError("a simulator has no covariates; make them part of its state")
+        refuse_for_simulator(covariates)
         return SimulatorEnv(model, max_steps)
     return ModelEnv(model, max_steps, covariates=covariates)
 

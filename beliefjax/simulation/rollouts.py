@@ -37,7 +37,7 @@ from beliefjax.model.simulator import Simulator
 from beliefjax.model.validation import checked_count
 from beliefjax.policies.policy import Policy, PolicyInput
 from beliefjax.policies.tabular import tabular_policy
-from beliefjax.simulation.covariates import Series, checked_series, given_at
+from beliefjax.simulation.covariates import Series, checked_series, given_at, refuse_for_simulator
 from beliefjax.simulation.measured_sampling import Sampler, sampler_of
 from beliefjax.simulation.sampling import Exogenous, Transition, likelihood_ratio, sample_action
 from beliefjax.simulation.simulated import Simulated
@@ -74,8 +74,7 @@ def simulate(
     """
     episodes, steps = checked_count("episodes", episodes, 1), checked_count("steps", steps)
     if isinstance(model, Simulator):
-        if covariates is not None:
-            raise InputError("a simulator has no covariates; make them part of its state")
+        refuse_for_simulator(covariates)
         acting = _or_uniform(policy, len(model.actions), model.dtype).for_simulator(model, steps)
         return simulate_episodes(model, acting, as_key(key), episodes, steps)
     require_one_model(model)

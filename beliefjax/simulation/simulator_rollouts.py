@@ -20,6 +20,7 @@ from beliefjax.belief.particles.filtering import PARTICLES_AT_ONCE
 from beliefjax.compute.arrays import is_concrete
 from beliefjax.compute.chunks import bucket, map_chunks, resized
 from beliefjax.compute.devices import scaled_chunk, shard_rows
+from beliefjax.compute.flagged_rows import where_rows
 from beliefjax.compute.program_cache import jit_large
 from beliefjax.data.histories import Histories
 from beliefjax.errors import InputError
@@ -74,10 +75,6 @@ class _Carry(NamedTuple):
     """Time is its first axis."""
 
 
-def _by_row(mask: Bool[Array, " batch"], if_true: PyTree, if_false: PyTree) -> PyTree:
-    return jax.tree.map(partial(jax.vmap(jnp.where), mask), if_true, if_false)
-
-
 def _rollout(
     simulator: Simulator, policy: SimulatorPolicy, keys: PRNGKeyArray, steps: int
 ) -> tuple[SimulatorEpisodes, Bool[Array, " batch"]]:
@@ -94,7 +91,7 @@ def _rollout(
         outcome = jax.vmap(partial(sample_step, simulator))(at_time(for_steps), carry.state, action)
         taken = _Step(action, propensity, outcome.observation, outcome.reward, outcome.state)
         idle = jax.tree.map(jnp.zeros_like, taken)._replace(state=carry.state)
-        step = _by_row(carry.is_running, taken, idle)
+        step = where_rows(carry.is_running, taken, idle)
         is_degenerate = carry.is_running & policy.is_degenerate(carry.policy_state)
         return _Carry(
             time=carry.time + 1,

@@ -19,6 +19,7 @@ from jax.nn import logsumexp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from beliefjax.compute.arrays import max_or_nan
+from beliefjax.compute.flagged_rows import where_rows
 from beliefjax.model.matrices.dense import Dense
 from beliefjax.model.simulator import Simulator, sample_initial, sample_step
 
@@ -113,8 +114,7 @@ def _merged(key: PRNGKeyArray, kept: _Successors, new: _Successors) -> _Successo
     total = jnp.logaddexp(kept.log_likelihoods, new.log_likelihoods)
     uniforms = jax.random.uniform(key, total.shape, total.dtype)
     takes_new = jnp.log(uniforms) < new.log_likelihoods - total
-    chosen = jax.tree.map(partial(jax.vmap(jnp.where), takes_new), new, kept)
-    return chosen._replace(log_likelihoods=total)
+    return where_rows(takes_new, new, kept)._replace(log_likelihoods=total)
 
 
 def _conditioned(log_weights: LogWeights, log_likelihoods: LogWeights) -> tuple[LogWeights, Array]:
